@@ -1,0 +1,98 @@
+"""The JSON files through which gptkit and other loaders read a bundle."""
+
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from gptkit import bundle
+from gptkit.bundle import Graph, Tensor, write_json
+from gptkit.config import Config
+from gptkit.export.checkpoint.model import Checkpoint
+
+_SPECIAL_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token")
+
+
+def write_loader_files(checkpoint: Checkpoint, folder: Path, precision: str) -> None:
+    """Write the configuration and the tokenizer into `folder`.
+
+    Only an fp32 bundle holds the graph that other loaders run, so only it is described to them.
+    """
+    config = checkpoint.config
+    settings = config.to_dict()
+    ends = {key: settings[key] for key in ("bos_token_id", "eos_token_id")}
+    if precision == "fp32":
+        # Without this, transformers.js fetches the graph but not its weights.
+        settings["transformers.js_config"] = {"dtype": "fp32", "use_external_data_format": True}
+        write_json(folder / bundle.GENAI_CONFIG, _genai_config(config))
+    write_json(folder / bundle.CONFIG, settings)
+    write_json(folder / bundle.GENERATION_CONFIG, ends)
+    write_json(folder / bundle.TOKENIZER_CONFIG, _tokenizer_config(checkpoint))
+    (folder / bundle.TOKENIZER).write_bytes(checkpoint.tokenizer.encode())
+
+
+def _tokenizer_config(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Settings that every version of transformers reads as `tokenizer.json`, unchanged."""
+    config = checkpoint.config
+    tokenizer = tokenizers.Tokenizer.from_str(checkpoint.tokenizer)
+    tokens = {
+        "bos_token": None
+        if config.bos_token_id is None
+        else tokenizer.id_to_token(config.bos_token_id),
+        "eos_token": tokenizer.id_to_token(config.eos_token_ids[0])
+        if config.eos_token_ids
+        else None,
+    }
+    for role in _SPECIAL_TOKENS:
+        token = checkpoint.tokenizer_config.get(role)
+        tokens[role] = (token["content"] if isinstance(token, dict) else token) or tokens.get(role)
+    tokens["pad_token"] = tokens["pad_token"] or tokens["eos_token"]
+    return {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": [Tensor.INPUT_IDS, Tensor.ATTENTION_MASK],
+        "model_max_length": config.n_positions,
+        "padding_side": "left",
+        "clean_up_tokenization_spaces": False,
+        **{role: token for role, token in tokens.items() if token},
+    }
+
+
+def _genai_config(config: Config) -> dict[str, Any]:
+    past, present = (
+        [name.replace(".0.", ".%d.") for name in names]
+        for names in (Tensor.past(0), Tensor.present(0))
+    )
+    # It insists on an end token. An id past the vocabulary is one that never comes.
+    ends = list(config.eos_token_ids) or [config.vocab_size]
+    return {
+        "model": {
+            "type": "decoder",  # its "gpt2" means another layout of the cache
+            "vocab_size": config.vocab_size,
+            "context_length": config.n_positions,
+            "bos_token_id": config.bos_token_id or 0,
+            "eos_token_id": ends,
+            "pad_token_id": ends[0],
+            "decoder": {
+                "filename": Graph.STANDARD.file,
+                "session_options": {"provider_options": []},
+                "hidden_size": config.n_embd,
+                "head_size": config.head_size,
+                "num_attention_heads": config.n_head,
+                "num_key_value_heads": config.n_head,
+                "num_hidden_layers": config.n_layer,
+                "inputs": {
+                    "input_ids": Tensor.INPUT_IDS,
+                    "attention_mask": Tensor.ATTENTION_MASK,
+                    "position_ids": Tensor.POSITION_IDS,
+                    "past_key_names": past[0],
+                    "past_value_names": past[1],
+                },
+                "outputs": {
+                    "logits": Tensor.LOGITS,
+                    "present_key_names": present[0],
+                    "present_value_names": present[1],
+                },
+            },
+        },
+        "search": {"max_length": config.n_positions, "past_present_share_buffer": False},
+    }
