@@ -17,12 +17,12 @@ from gptkit import cache
 from gptkit.arrays import Weights
 from gptkit.checks import check_choice
 from gptkit.config import Config
+from gptkit.defaults import PRECISIONS
 from gptkit.errors import GptkitError
 from gptkit.tokenizer import Tokenizer
 from gptkit.version import VERSION
 
 FORMAT_VERSION = 1
-PRECISIONS = ("fp32", "fp16", "int8", "int4")
 
 MANIFEST = "gptkit.json"
 CONFIG = "config.json"

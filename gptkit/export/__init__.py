@@ -1,1 +1,1 @@
-"""Checkpoint to bundle."""
+"""From a checkpoint to a bundle."""

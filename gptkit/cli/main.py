@@ -1,0 +1,66 @@
+"""The `gptkit` command: finds the subcommand, and turns failures into one message."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from gptkit.cli import output
+from gptkit.errors import GptkitError
+from gptkit.progress import log
+from gptkit.version import VERSION
+
+_COMMANDS = ("export", "generate", "score", "analyze", "providers", "bench", "cache")
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
+
+
+class _Commands(click.Group):
+    """Imports only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return import_module(f"gptkit.cli.{name}").command if name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            # Python flushes standard output again on its way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(_PIPE_CLOSED)
+        except MemoryError:
+            raise click.ClickException("Out of memory. Try a smaller model or input.") from None
+        except (GptkitError, OSError) as error:
+            raise click.ClickException(output.printable(str(error))) from None
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + output.printable(record.getMessage()), err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="gptkit")
+@click.pass_context
+def main(ctx: click.Context) -> None:
+    """Export GPT-2 to ONNX, generate from it fast, and look inside it.
+
+    \b
+    Examples:
+      gptkit generate "The T in GPT stands for" -n 6
+      gptkit export my-checkpoint --precision int8
+      gptkit analyze lens "The Eiffel Tower is in"
+    """
+    output.prepare_stdout()
+    notes = _Notes()
+    log.setLevel(logging.INFO)
+    log.addHandler(notes)
+    ctx.call_on_close(lambda: log.removeHandler(notes))

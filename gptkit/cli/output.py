@@ -1,0 +1,47 @@
+"""Results on standard output: exact through a pipe, harmless on a terminal."""
+
+import io
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def prepare_stdout() -> None:
+    """Write UTF-8 to a pipe or file. A terminal keeps its encoding, with escapes for the rest."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        if sys.stdout.isatty():
+            sys.stdout.reconfigure(errors="backslashreplace")
+        else:
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters, other than tab and newline, written as escapes."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def print_text(text: str, end: str = "\n") -> None:
+    """Print text that a user or a model wrote."""
+    print(printable(text) if sys.stdout.isatty() else text, end=end, flush=True)
+
+
+def print_json(contents: object) -> None:
+    """Print one object on one line, in ASCII, which every console and pipe carries exactly."""
+    print(json.dumps(contents, allow_nan=False), flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. Cells are plain text, and none is ever cut short."""
+    from rich.cells import cell_len
+
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        cells = (
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
+        )
+        print("  ".join(cells).rstrip())

@@ -1,0 +1,5 @@
+"""Defaults that `gptkit --help` shows, kept apart so that showing them imports nothing heavy."""
+
+DEFAULT_MODEL = "openai-community/gpt2"
+PRECISIONS = ("fp32", "fp16", "int8", "int4")
+MAX_NEW_TOKENS = 50

@@ -1,0 +1,1 @@
+"""From a bundle to tokens, text and hidden states."""

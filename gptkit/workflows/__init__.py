@@ -1,0 +1,1 @@
+"""What needs both stages: exporting on first use, calibrating and verifying."""

@@ -1,0 +1,78 @@
+"""Models that tests share. Each is made once, on first use."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+from click.testing import CliRunner
+
+import gptkit
+from gptkit.defaults import DEFAULT_MODEL
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPTKIT_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@dataclass(frozen=True)
+class Tiny:
+    reference: Any  # the transformers model
+    checkpoint: Path
+    bundle: Path
+    model: Any  # the gptkit model
+
+
+@pytest.fixture(scope="session")
+def make_tiny(tmp_path_factory):
+    """Make, export and load a tiny model with the given GPT2Config settings."""
+    from tests import tiny
+
+    def make(precision="fp32", **settings):
+        folder = tmp_path_factory.mktemp("tiny")
+        reference = tiny.make_model(**settings)
+        checkpoint = tiny.save(reference, folder / "checkpoint")
+        bundle = gptkit.export_model(checkpoint, folder / "bundle", precision=precision)
+        return Tiny(reference, checkpoint, bundle, gptkit.load(bundle, provider="cpu", threads=1))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny(make_tiny):
+    return make_tiny()
+
+
+@pytest.fixture(scope="session")
+def gpt2_bundle(tmp_path_factory):
+    """Real GPT-2 in fp32. Set GPTKIT_TEST_GPT2 to a bundle to skip the export."""
+    if ready := os.environ.get("GPTKIT_TEST_GPT2"):
+        return Path(ready)
+    return gptkit.export_model(DEFAULT_MODEL, tmp_path_factory.mktemp("real") / "gpt2")
+
+
+@pytest.fixture(scope="session")
+def gpt2(gpt2_bundle):
+    return gptkit.load(gpt2_bundle, provider="cpu")
+
+
+@pytest.fixture(scope="session")
+def gpt2_reference():
+    from transformers import GPT2LMHeadModel
+
+    return GPT2LMHeadModel.from_pretrained(DEFAULT_MODEL, attn_implementation="eager").eval()
+
+
+@pytest.fixture
+def cli():
+    """Run `gptkit` in this process. The result has exit_code, stdout and stderr."""
+    from gptkit.cli.main import main
+
+    def run(*arguments):
+        return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+    return run
