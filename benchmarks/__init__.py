@@ -1,0 +1,1 @@
+"""Measurements of gptkit beside its peers. Run each as `python -m benchmarks.NAME`."""
