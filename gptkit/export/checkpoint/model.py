@@ -1,10 +1,12 @@
 """What every kind of checkpoint is read into."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from gptkit.arrays import Weights
 from gptkit.config import Config
+from gptkit.export.checkpoint.source import Stamp
 
 
 @dataclass(frozen=True)
@@ -19,3 +21,8 @@ class Checkpoint:
     weights: Weights
     tokenizer: str  # the contents of tokenizer.json
     tokenizer_config: dict[str, Any]
+    # Where transformers and peft can load the same model without gptkit's help, if anywhere.
+    pretrained: Path | None = None
+    adapter: Path | None = None
+    # Each local file that was looked for, as it was then: while none changes, nor does the model.
+    stamps: dict[Path, Stamp] = field(default_factory=dict)

@@ -1,0 +1,74 @@
+"""`gptkit export`"""
+
+import shlex
+
+import click
+
+from gptkit.cli.output import print_text
+from gptkit.defaults import DEFAULT_MODEL, PRECISIONS
+
+
+@click.command("export")
+@click.argument("model", default=DEFAULT_MODEL)
+@click.option(
+    "-o",
+    "--output",
+    metavar="DIR",
+    help="The bundle's folder. By default models/NAME, or models/NAME-PRECISION when not fp32.",
+)
+@click.option("--precision", type=click.Choice(PRECISIONS), default="fp32", show_default=True)
+@click.option(
+    "--tokenizer",
+    metavar="NAME",
+    help="A folder, file or Hub model whose tokenizer to use, for a checkpoint that has none.",
+)
+@click.option("--verify", is_flag=True, help="Keep the bundle only if it agrees with transformers.")
+@click.option("--force", is_flag=True, help="Replace a bundle that is already in DIR.")
+@click.option(
+    "--no-draft",
+    is_flag=True,
+    help="Leave out the int8 twin that speeds up an fp32 bundle's decoding.",
+)
+def command(
+    model: str,
+    output: str | None,
+    precision: str,
+    tokenizer: str | None,
+    verify: bool,
+    force: bool,
+    no_draft: bool,
+) -> None:
+    """Write a model as a bundle of ONNX graphs.
+
+    MODEL is a Hub name (by default openai-community/gpt2), a checkpoint or LoRA adapter folder,
+    nanoGPT's ckpt.pt, or an fp32 bundle.
+
+    \b
+    Examples:
+      gptkit export
+      gptkit export distilgpt2 --precision int8
+      gptkit export runs/checkpoint-500 --tokenizer gpt2 -o models/mine --verify
+    """
+    from gptkit.bundle import Bundle
+    from gptkit.workflows.export import export_model
+
+    folder = export_model(
+        model,
+        output,
+        precision=precision,
+        tokenizer=tokenizer,
+        verify=verify,
+        force=force,
+        draft=not no_draft,
+    )
+    bundle = Bundle(folder)
+    if verify:
+        from gptkit.workflows.verify import recorded
+
+        print_text(recorded(bundle).describe(), end="\n\n")
+    config = bundle.config
+    print_text(
+        f"Wrote {folder}: {bundle.manifest.source} in {precision}, {config.n_layer} layers of "
+        f"width {config.n_embd}, {bundle.size / 1e6:,.1f} MB."
+    )
+    print_text(f"Next: {shlex.join(['gptkit', 'generate', 'The', '-m', str(folder)])}")

@@ -1,0 +1,152 @@
+"""A PEFT LoRA adapter, merged into its base model a tensor at a time."""
+
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gptkit.arrays import Array
+from gptkit.checks import check_number
+from gptkit.config import Config
+from gptkit.errors import GptkitError
+from gptkit.export.checkpoint.source import Folder, Source, locate
+from gptkit.export.checkpoint.tensors import LazyTensor, Tensors
+from gptkit.export.checkpoint.weights import EMBEDDING, HEAD, listed, read_tensors, with_plain_names
+
+CONFIG = "adapter_config.json"
+
+_APPLIED = {"r", "lora_alpha", "alpha_pattern", "use_rslora", "use_dora", "lora_bias"}
+# These describe the training, or choose tensors, which the weights file shows for itself.
+_PASSIVE = {
+    *("peft_type", "peft_version", "task_type", "auto_mapping", "inference_mode", "revision"),
+    *("base_model_name_or_path", "lora_dropout", "init_lora_weights", "eva_config", "bias"),
+    *("target_modules", "exclude_modules", "modules_to_save", "rank_pattern", "fan_in_fan_out"),
+    *("layers_to_transform", "layers_pattern", "megatron_core", "qalora_group_size"),
+}
+# Other ways to start an adapter (PiSSA, OLoRA, LoftQ) also change the base model's weights.
+_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+
+_PART = re.compile(r"(.+)\.lora_(?:embedding_)?(A|B|B\.bias|magnitude_vector)(?:\.weight)?")
+
+
+class Adapter:
+    """An adapter's folder. Making one checks its settings, before any weights are fetched."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._settings = settings = source.json(CONFIG)
+        if settings.get("peft_type") != "LORA":
+            raise GptkitError(
+                f"{source.label} is an adapter of the type {settings.get('peft_type')}, and gptkit "
+                "merges only LoRA. Merge it with peft's `merge_and_unload`, and save the result."
+            )
+        unknown = [
+            key for key, value in settings.items() if value and key not in _APPLIED | _PASSIVE
+        ]
+        if settings.get("init_lora_weights", True) not in _PLAIN_STARTS:
+            unknown.append(f"init_lora_weights={settings['init_lora_weights']}")
+        if unknown:
+            raise self._cannot_merge(f"it sets {listed(unknown)}")
+        self.base_revision: str | None = settings.get("revision")
+
+    def base(self) -> Path | str:
+        """Where the model that it adapts is."""
+        name = self._settings.get("base_model_name_or_path")
+        if isinstance(name, str) and name and isinstance(self._source, Folder):
+            # A relative path starts from wherever the training ran, which is often above here.
+            for start in (Path(), self._source.folder, *self._source.folder.parents):
+                if (start / name / "config.json").is_file():
+                    return locate(start / name)
+        try:
+            return locate(name)  # type: ignore[arg-type]
+        except GptkitError:
+            raise GptkitError(
+                f"{self._source.label} adapts the model {name!r}, which is not there. "
+                f"Correct base_model_name_or_path in its {CONFIG}."
+            ) from None
+
+    def merge(self, config: Config, base: Tensors) -> tuple[Config, Tensors]:
+        """The base model with this adapter's changes: what peft computes before any merging."""
+        file = self._source.first("adapter_model.safetensors", "adapter_model.bin")
+        stored = with_plain_names(
+            read_tensors(self._source.path(file or "adapter_model.safetensors"))
+        )
+        tensors = dict(base)
+        updates: dict[str, Tensors] = {}
+        copies: Tensors = {}
+        for name, tensor in stored.items():
+            if part := _PART.fullmatch(name):
+                updates.setdefault(part[1], {})[part[2]] = tensor
+            elif name in (EMBEDDING, HEAD) and self._is_copied(name):
+                copies[name] = tensor
+            else:  # a trained bias, a retrained layer, or an embedding that was resized
+                name = name.replace(".base_layer.", ".")
+                tensors[config.unembedding if name == HEAD else name] = tensor
+
+        # When peft trains a copy or an update of one of a tied pair, the other stays as it was.
+        if copies or updates.keys() & {"wte", "lm_head"}:
+            tensors = {**tensors, HEAD: tensors[config.unembedding], **copies}
+            config = replace(config, tie_word_embeddings=False)
+        for module, parts in updates.items():
+            tensors |= self._updated(module, parts, tensors)
+        rows = tensors[EMBEDDING].shape[0]
+        return Config.from_dict({**config.to_dict(), "vocab_size": rows}), tensors
+
+    def _is_copied(self, name: str) -> bool:
+        return any(
+            name.removesuffix(".weight") == module.rpartition(".")[2]
+            for module in self._settings.get("modules_to_save") or ()
+        )
+
+    def _updated(self, module: str, parts: Tensors, tensors: Tensors) -> Tensors:
+        """`module`'s weight plus scale * B A, for A: [rank, inputs] and B: [outputs, rank]."""
+        weight, a, b = tensors.get(f"{module}.weight"), parts.get("A"), parts.get("B")
+        if weight is None or a is None or b is None:
+            raise self._cannot_merge(f"its update of {module} is partial, or has no layer to go to")
+        is_head = module == "lm_head"  # the one layer that is stored as [outputs, inputs]
+        layer = weight.transposed() if is_head else weight
+        rank, magnitude = math.prod(a.shape[:1]), parts.get("magnitude_vector")
+        if not rank or (a.shape, b.shape) != ((rank, layer.shape[0]), (layer.shape[-1], rank)):
+            raise GptkitError(
+                f"The adapter's update of {module} does not fit its base model. "
+                f"Check base_model_name_or_path in {self._source.path(CONFIG)}."
+            )
+        scale = self._alpha(module) / (
+            math.sqrt(rank) if self._settings.get("use_rslora") else rank
+        )
+
+        def read() -> Array:
+            merged: Array = a.read().T @ (scale * b.read().T)
+            merged += layer.read()
+            if magnitude:  # DoRA learns the length of each output's weights apart
+                merged *= magnitude.read().ravel() / np.linalg.norm(merged, axis=0)
+            return merged.T if is_head else merged
+
+        updated = {f"{module}.weight": LazyTensor(weight.shape, read)}
+        if extra := parts.get("B.bias"):
+            bias = tensors.get(f"{module}.bias")
+            if bias is None or bias.shape != extra.shape:
+                raise self._cannot_merge(f"it gives {module} a bias")
+            updated[f"{module}.bias"] = LazyTensor(
+                bias.shape, lambda: bias.read() + scale * extra.read()
+            )
+        return updated
+
+    def _alpha(self, module: str) -> float:
+        alpha: Any = self._settings.get("lora_alpha", 8)
+        for pattern, value in (self._settings.get("alpha_pattern") or {}).items():
+            if re.fullmatch(
+                rf"(.*\.)?({pattern})", f"transformer.{module}" if module != "lm_head" else module
+            ):
+                alpha = value
+                break
+        return check_number("The adapter's lora_alpha", alpha, 0, 1e9)
+
+    def _cannot_merge(self, reason: str) -> GptkitError:
+        return GptkitError(
+            f"gptkit cannot merge the adapter {self._source.label}: {reason}. "
+            "Merge it with peft's `merge_and_unload`, and export the result."
+        )

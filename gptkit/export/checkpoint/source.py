@@ -1,0 +1,135 @@
+"""Where a model's files are: a folder on this computer, or a repository on the Hub."""
+
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from gptkit.errors import GptkitError
+
+ModelName = str | os.PathLike[str]
+Stamp = tuple[int, int, int] | None
+
+# The Hub redirects these names from before it had owners.
+_RENAMED = {
+    **{
+        name: f"openai-community/{name}"
+        for name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl")
+    },
+    "distilgpt2": "distilbert/distilgpt2",
+}
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def locate(model: ModelName) -> Path | str:
+    """The absolute path that `model` names if there is one, else its full name on the Hub."""
+    if not isinstance(model, str | os.PathLike) or not os.fspath(model):
+        raise GptkitError(f"A model must be a folder or a Hub name, not {model!r}.")
+    path = os.path.expanduser(model)  # noqa: PTH111 (Path's forms raise on odd names)
+    if os.path.isdir(path):  # noqa: PTH112
+        return Path(path).resolve()
+    if os.path.isfile(path):  # noqa: PTH113
+        return Path(path).parent.resolve() / Path(path).name  # its companions lie beside a link
+    if isinstance(model, str) and _HUB_NAME.fullmatch(model):
+        return _RENAMED.get(model.lower(), model)
+    raise GptkitError(
+        f"There is no folder {model}. Name a bundle, a checkpoint folder, or a model on the "
+        "Hugging Face Hub such as openai-community/gpt2."
+    )
+
+
+def short_name(location: Path | str) -> str:
+    """What to call a model in a folder's name."""
+    if isinstance(location, str):
+        return location.rpartition("/")[2]
+    return (location.parent if location.is_file() else location).name or "model"
+
+
+def stamp(path: Path) -> Stamp:
+    """Changes whenever the file does, even if its size and modification time are kept."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+class Source(ABC):
+    """A set of files, which may have to be fetched."""
+
+    label: str  # for messages
+    name: str  # for the manifest: never an absolute path
+    revision: str | None = None
+
+    @abstractmethod
+    def has(self, file: str) -> bool: ...
+
+    @abstractmethod
+    def _fetch(self, file: str) -> Path: ...
+
+    def missing(self, what: str, advice: str) -> GptkitError:
+        """The error for a file that should be here."""
+        return GptkitError(f"{self.label} has no {what}. {advice}")
+
+    def first(self, *files: str) -> str | None:
+        """The first of `files` that is here."""
+        return next(filter(self.has, files), None)
+
+    def path(self, file: str) -> Path:
+        """Where `file` is on disk, once any download is done."""
+        if not self.has(file):
+            raise self.missing(file, "Copy or download the model again.")
+        path = self._fetch(file)
+        with path.open("rb") as opened:
+            if opened.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise GptkitError(
+                    f"{path} is a Git LFS pointer, not the file itself. "
+                    "Install Git LFS and run `git lfs pull` in that folder."
+                )
+        return path
+
+    def text(self, file: str) -> str:
+        """The contents of a text file."""
+        path = self.path(file)
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise GptkitError(
+                f"{path} is cut off, or is not text in the UTF-8 encoding. "
+                "Copy it again, or save it as UTF-8."
+            ) from None
+
+    def json(self, file: str) -> dict[str, Any]:
+        """The object in a JSON file, or an empty one if the file is not here."""
+        if not self.has(file):
+            return {}
+        try:
+            contents = json.loads(self.text(file))
+            if not isinstance(contents, dict):
+                raise ValueError("it holds no object")
+        except (ValueError, RecursionError) as error:
+            raise GptkitError(
+                f"{self.path(file)} is cut off, or is not valid JSON in the UTF-8 encoding "
+                f"({error}). Copy it again, or correct it."
+            ) from None
+        return contents
+
+
+class Folder(Source):
+    """A local folder. It notes in `stamps` every file that is asked after, present or not."""
+
+    def __init__(self, folder: Path, stamps: dict[Path, Stamp]) -> None:
+        self.folder = folder
+        self.label = str(folder)
+        self.name = short_name(folder)
+        self._stamps = stamps
+
+    def has(self, file: str) -> bool:
+        path = self.folder / file
+        return self._stamps.setdefault(path, stamp(path)) is not None and path.is_file()
+
+    def _fetch(self, file: str) -> Path:
+        return self.folder / file

@@ -1,0 +1,117 @@
+"""Tensors that stay on disk until they are asked for.
+
+They are read, not mapped: the pages of a mapping would count as memory until it was closed.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gptkit.arrays import Array
+from gptkit.errors import GptkitError
+from gptkit.export.checkpoint.source import stamp
+
+# NumPy has no bfloat16, which is the upper half of a float32.
+_FLOATS = {"float64": "<f8", "float32": "<f4", "float16": "<f2", "bfloat16": "<u2"}
+
+
+@dataclass(frozen=True)
+class LazyTensor:
+    """A shape, and a way to get the float32 values."""
+
+    shape: tuple[int, ...]
+    read: Callable[[], Array]
+    dtype: str = "float32"  # as stored
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in _FLOATS
+
+    def transposed(self) -> "LazyTensor":
+        return LazyTensor(self.shape[::-1], lambda: self.read().T, self.dtype)
+
+
+Tensors = dict[str, LazyTensor]
+
+
+class LazyWeights(Mapping[str, Array]):
+    """Weights that are read anew at each lookup."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        self.tensors = tensors
+
+    def __getitem__(self, name: str) -> Array:
+        values = np.ascontiguousarray(self.tensors[name].read())
+        if not (math.isfinite(values.min()) and math.isfinite(values.max())):
+            raise GptkitError(
+                f"The weight {name} holds NaN or infinity, so the model cannot work. "
+                "If its training diverged, export an earlier checkpoint."
+            )
+        return values
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+
+class TensorFile:
+    """A file that holds tensors, and must not change until the last is read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.size = path.stat().st_size
+        self._stamp = stamp(path)
+
+    def tensor(
+        self, dtype: str, shape: Sequence[int], span: range, strides: Sequence[int] | None = None
+    ) -> LazyTensor:
+        """The tensor in the bytes `span`, which it fills unless it has `strides` (in elements)."""
+        if not all(type(n) is int and n >= 0 for n in (*shape, *(strides or ()), span.start)):
+            raise self.damaged("a tensor has an impossible shape or place")
+        if span.stop > self.size:
+            raise self.damaged(f"it ends after {self.size:,} bytes, before its last tensor")
+        count = math.prod(shape)
+        if strides is not None and count:
+            count = 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+        if dtype in _FLOATS:
+            size = count * np.dtype(_FLOATS[dtype]).itemsize
+            if size > len(span) or (strides is None and size != len(span)):
+                raise self.damaged("a tensor's shape does not fit its data")
+
+        def read() -> Array:
+            values = self._read(dtype, span.start, count)
+            if strides is None:
+                return values.reshape(shape)
+            return np.ndarray(shape, np.float32, values, 0, [4 * step for step in strides])
+
+        return LazyTensor(tuple(shape), read, dtype)
+
+    def damaged(self, problem: str) -> GptkitError:
+        return GptkitError(
+            f"{self.path} is cut off or damaged: {problem}. Download or copy it again."
+        )
+
+    def check_unchanged(self) -> None:
+        if stamp(self.path) != self._stamp:
+            raise GptkitError(
+                f"{self.path} changed while it was being read. If training is still writing it, "
+                "export a copy."
+            )
+
+    def _read(self, dtype: str, offset: int, count: int) -> Array:
+        try:
+            values = np.fromfile(self.path, _FLOATS[dtype], count, offset=offset)
+        finally:
+            self.check_unchanged()
+        if dtype == "bfloat16":
+            return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+        with np.errstate(over="ignore"):  # the infinities are reported by name
+            return values.astype(np.float32, copy=False)

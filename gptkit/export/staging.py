@@ -1,0 +1,193 @@
+"""Write a bundle so that its folder only ever holds the old one whole or the new one whole.
+
+Each export has a hidden workspace beside the destination, and holds a lock on it while it lives:
+
+    .NAME.partial-XXXX/lock
+    .NAME.partial-XXXX/new     the bundle being written, renamed to NAME when it is done
+    .NAME.partial-XXXX/old     the bundle that it replaces, for the moment between two renames
+
+Ending, failing and clearing up after a killed export are all one step, `_settle`.
+"""
+
+import contextlib
+import errno
+import glob
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from filelock import FileLock
+
+from gptkit import bundle
+from gptkit.errors import GptkitError
+from gptkit.progress import log
+
+_USUAL_FILES = {
+    *(bundle.CONFIG, bundle.GENERATION_CONFIG, bundle.GENAI_CONFIG),
+    *(bundle.TOKENIZER, bundle.TOKENIZER_CONFIG, bundle.WEIGHTS, bundle.DRAFT_WEIGHTS),
+    *(graph.file for graph in bundle.Graph),
+}
+
+
+@contextlib.contextmanager
+def staged(destination: Path, force: bool = False) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `destination` if the block ends well.
+
+    `force` allows a bundle there to be replaced. Other files in its folder are kept.
+    """
+    try:
+        destination = Path(os.path.realpath(destination))
+        _clear_leftovers(destination)
+        _check_free(destination, force)
+        with _parents_made(destination), _workspace(destination) as workspace:
+            yield workspace / "new"
+            _check_free(destination, force)  # another export may have finished meanwhile
+            _swap(workspace, destination, force)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        advice = "Free some disk space, or choose" if full else "Choose"
+        raise GptkitError(
+            f"Cannot write {destination}: {error.strerror or error}. {advice} another folder."
+        ) from None
+
+
+def check_apart(destination: Path, sources: Iterable[Path]) -> None:
+    """Refuse to write over any of the files that the bundle is made from."""
+    folder = os.path.realpath(destination)
+    for source in sources:
+        if source.exists() and any(p.is_relative_to(folder) for p in (source, source.resolve())):
+            raise GptkitError(
+                f"{destination} holds the model that is being exported, so it cannot also be the "
+                "output. Choose another folder with -o."
+            )
+
+
+def _check_free(destination: Path, force: bool) -> None:
+    if not destination.exists():
+        return
+    if bundle.is_bundle(destination):
+        if not force:
+            raise GptkitError(
+                f"{destination} already holds a bundle. Replace it with --force, or choose another "
+                "folder with -o."
+            )
+    elif not destination.is_dir() or any(destination.iterdir()):
+        raise GptkitError(
+            f"{destination} exists and is not a gptkit bundle, so even --force leaves it alone. "
+            "Choose a new or empty folder with -o."
+        )
+    if os.path.ismount(destination) or Path.cwd().is_relative_to(destination):
+        raise GptkitError(
+            f"{destination} is the current folder or a mount point, so a finished bundle cannot "
+            "be renamed to it. Choose another folder with -o, such as a new one inside it."
+        )
+
+
+def _swap(workspace: Path, destination: Path, force: bool) -> None:
+    new = workspace / "new"
+    if force and bundle.is_bundle(destination):
+        for name in sorted(_own_files(new) - _own_files(destination)):
+            if os.path.lexists(destination / name):
+                raise GptkitError(
+                    f"{destination / name} is no part of the bundle there, and the new bundle has "
+                    "a file of that name. Move it away, or choose another folder with -o."
+                )
+        for name in _own_files(new):  # so that a power cut cannot take both bundles
+            with (new / name).open("r+b") as file:
+                os.fsync(file)
+        with contextlib.suppress(FileNotFoundError):
+            destination.rename(workspace / "old")
+    with contextlib.suppress(OSError):
+        destination.rmdir()  # only if it is empty; Windows renames onto nothing
+    try:
+        new.rename(destination)
+    except OSError:
+        if bundle.is_bundle(destination):
+            raise GptkitError(
+                f"Another export wrote {destination} at the same moment, and its bundle was kept."
+            ) from None
+        raise
+
+
+def _settle(workspace: Path, destination: Path) -> None:
+    """Empty a workspace, deleting only what gptkit wrote."""
+    old, new = workspace / "old", workspace / "new"
+    if old.exists() and not destination.exists():
+        old.rename(destination)
+    elif old.exists():
+        _move_others(old, destination, {old / name for name in _own_files(old)})
+        shutil.rmtree(old)
+    if new.exists():
+        shutil.rmtree(new)
+
+
+def _move_others(old: Path, new: Path, own: set[Path]) -> None:
+    """Move what the user kept in a replaced bundle's folder into its successor's."""
+    for path in list(old.iterdir()):
+        if path in own:
+            continue
+        if any(path in file.parents for file in own) and not path.is_symlink():
+            _move_others(path, new / path.name, own)
+            continue
+        target = new / path.name
+        while os.path.lexists(target):
+            target = target.with_name(f"{target.name}.kept")
+        new.mkdir(exist_ok=True)
+        path.rename(target)
+
+
+def _own_files(folder: Path) -> set[str]:
+    try:
+        return {bundle.MANIFEST, *bundle.read_manifest(folder).files}
+    except GptkitError:  # replacing a damaged bundle is how it is mended
+        return {bundle.MANIFEST, *_USUAL_FILES}
+
+
+def _prefix(destination: Path) -> str:
+    return f".{destination.name}.partial-"
+
+
+@contextlib.contextmanager
+def _workspace(destination: Path) -> Iterator[Path]:
+    workspace = Path(tempfile.mkdtemp(prefix=_prefix(destination), dir=destination.parent))
+    try:
+        with FileLock(workspace / "lock"):
+            try:
+                (workspace / "new").mkdir()
+                yield workspace
+            finally:
+                _settle(workspace, destination)
+    finally:
+        _remove_if_settled(workspace)
+
+
+def _clear_leftovers(destination: Path) -> None:
+    for workspace in destination.parent.glob(f"{glob.escape(_prefix(destination))}*"):
+        # Both folders are made under the lock: without them, an export may be about to take it.
+        if not any(os.path.lexists(workspace / name) for name in ("new", "old")):
+            continue
+        with contextlib.suppress(OSError):  # its export still runs, or it is another user's
+            with FileLock(workspace / "lock", blocking=False):
+                _settle(workspace, destination)
+            _remove_if_settled(workspace)
+            log.info("Cleared up after an export that was stopped.")
+
+
+def _remove_if_settled(workspace: Path) -> None:
+    if not (workspace / "old").exists():
+        shutil.rmtree(workspace, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _parents_made(destination: Path) -> Iterator[None]:
+    """Make the folders above `destination`, and take them away again if nothing came of it."""
+    absent = [folder for folder in destination.parents if not folder.exists()]
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            for folder in absent:
+                folder.rmdir()

@@ -1,0 +1,115 @@
+"""The bundles that gptkit exports for itself when a model is first used.
+
+    bundles/NAME-PRECISION-KEY/source.json     the model, and the local files that it was read from
+    bundles/NAME-PRECISION-KEY/STATE/          the bundle, named for the state of those files
+
+A changed checkpoint thus gets a new folder, and a program that still has the old bundle open can
+never mix the two.
+"""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from gptkit import cache
+from gptkit.bundle import FORMAT_VERSION, Bundle, is_bundle, write_json
+from gptkit.checks import check_choice
+from gptkit.defaults import PRECISIONS
+from gptkit.errors import GptkitError
+from gptkit.export.checkpoint import read_checkpoint
+from gptkit.export.checkpoint.source import ModelName, Stamp, locate, short_name, stamp
+from gptkit.progress import log
+
+BUNDLES = "bundles"
+RECORD = "source.json"
+
+
+def open_bundle(model: ModelName, precision: str | None = None) -> Bundle:
+    """The bundle for a bundle's folder, a checkpoint or a Hub name, exported first if need be.
+
+    Without `precision`, a bundle is taken as it is and anything else in fp32.
+    """
+    if precision is not None:
+        check_choice("precision", precision, PRECISIONS)
+    location = locate(model)
+    if isinstance(location, Path) and is_bundle(location):
+        bundle = Bundle(location)
+        if precision in (None, bundle.precision):
+            return bundle
+    precision = precision or "fp32"
+    key = cache.key_of(identity(location), precision, FORMAT_VERSION)
+    entry = cache.home() / BUNDLES / f"{short_name(location).lower()[:40]}-{precision}-{key}"
+    with contextlib.suppress(GptkitError):  # damage is dealt with under the lock
+        if cached := _current(entry):
+            return cached
+    with locked(entry):
+        try:
+            if cached := _current(entry):  # another process exported it while this one waited
+                return cached
+        except GptkitError:
+            log.warning("The cached bundle of %s is damaged, so it is exported again.", location)
+        return _export(location, precision, entry)
+
+
+def identity(location: Path | str) -> str:
+    """One spelling for each model. The Hub ignores case."""
+    return location.lower() if isinstance(location, str) else str(location)
+
+
+@contextlib.contextmanager
+def locked(entry: Path) -> Iterator[None]:
+    """Keep other processes from exporting or removing `entry`."""
+    from filelock import FileLock, Timeout
+
+    try:
+        # The lock's file is never deleted, since two processes could then each hold one.
+        lock = FileLock(cache.home() / "locks" / f"{entry.name}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Waiting for another process that is exporting the same model.")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+    except OSError as error:
+        raise GptkitError(
+            f"Cannot write to gptkit's cache, {cache.home()}: {error.strerror}. "
+            "Set GPTKIT_HOME to a folder that has room and can be written."
+        ) from None
+
+
+def _current(entry: Path) -> Bundle | None:
+    try:
+        files = [Path(file) for file in json.loads((entry / RECORD).read_bytes())["files"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    folder = entry / _state({file: stamp(file) for file in files})
+    return Bundle(folder) if folder.exists() else None
+
+
+def _state(stamps: Mapping[Path, Stamp]) -> str:
+    return cache.key_of(*stamps.items())
+
+
+def _export(location: Path | str, precision: str, entry: Path) -> Bundle:
+    from gptkit.export.staging import staged
+    from gptkit.workflows.build import build_bundle
+
+    checkpoint = read_checkpoint(location)
+    log.info("Exporting %s in %s to gptkit's cache. This happens once.", location, precision)
+    shutil.rmtree(entry, ignore_errors=True)  # out of date, damaged, or left by a killed export
+    entry.mkdir(parents=True, exist_ok=True)
+    folder = entry / _state(checkpoint.stamps)
+    files = [str(file) for file in checkpoint.stamps]
+    try:
+        write_json(entry / RECORD, {"model": str(location), "precision": precision, "files": files})
+        with staged(folder) as staging:
+            build_bundle(checkpoint, staging, precision)
+    except BaseException:
+        shutil.rmtree(entry, ignore_errors=True)
+        raise
+    return Bundle(folder)
