@@ -1,0 +1,1 @@
+"""Step one: arrays from a bundle."""

@@ -1,0 +1,81 @@
+"""How often each token occurs: in a text file, or else in the model's own samples."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gptkit import cache
+from gptkit.arrays import Array
+from gptkit.checks import check_int
+from gptkit.errors import GptkitError
+from gptkit.progress import log, track
+from gptkit.runtime.model import Model
+from gptkit.textfile import TextPath, read_chunks
+from gptkit.workflows.samples import sample_windows
+
+OWN_SAMPLES = "the model's own samples"
+OPENING_TOKENS = 1 << 18
+DEFAULT_SAMPLES, MAX_SAMPLES = 16_384, 10_000_000
+MAX_SEED = 2**32 - 1
+
+_SAMPLE_LENGTH = 64
+_SAMPLES_AT_ONCE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """What is kept of a text, however long it is."""
+
+    source: str
+    counts: Array  # [vocab]
+    opening: Array  # [up to OPENING_TOKENS]: its first ids
+
+
+def read_corpus(model: Model, path: TextPath, *, opening_only: bool = False) -> Corpus:
+    """Count a file's tokens in bounded memory. `-` is standard input."""
+    source = "standard input" if os.fspath(path) == "-" else Path(path).name
+    counts = np.zeros(model.tokenizer.size, np.int64)
+    opening: list[int] = []
+    for ids in track(model.tokenizer.encode_chunks(_chunks(path, source)), "Counting tokens"):
+        counts += np.bincount(np.array(ids, np.int64), minlength=len(counts))
+        opening += ids[: OPENING_TOKENS - len(opening)]
+        if opening_only and len(opening) == OPENING_TOKENS:
+            break
+    return Corpus(source, counts, np.array(opening, np.int64))
+
+
+def sample_counts(model: Model, tokens: int = DEFAULT_SAMPLES, seed: int = 0) -> Array:
+    """Counts [vocab] in at least `tokens` tokens that the model writes. They are remembered."""
+    check_int("samples", tokens, 1, MAX_SAMPLES)
+    check_int("seed", seed, 0, MAX_SEED)
+    length = min(_SAMPLE_LENGTH, model.config.n_positions)
+    total = math.ceil(tokens / length)
+    memo = cache.key_of("sample counts", model.bundle.digest, total, length, seed)
+    if (remembered := cache.recall(memo)) and len(remembered) == model.tokenizer.size:
+        return np.array(remembered)
+
+    log.info("No corpus was given, so token frequency is estimated from %s.", OWN_SAMPLES)
+    counts = np.zeros(model.tokenizer.size, np.int64)
+    seeds = np.random.default_rng(seed)
+    for start in track(range(0, total, _SAMPLES_AT_ONCE), "Sampling text"):
+        count = min(_SAMPLES_AT_ONCE, total - start)
+        ids = sample_windows(model, count, length, int(seeds.integers(2**31)))
+        counts += np.bincount(ids.ravel(), minlength=len(counts))
+    cache.remember(memo, counts.tolist())
+    return counts
+
+
+def _chunks(path: TextPath, source: str) -> Iterator[str]:
+    blank = True
+    for chunk in read_chunks(path):
+        blank = blank and not chunk.strip()
+        yield chunk
+    if blank:
+        raise GptkitError(
+            f"The corpus ({source}) is empty. Give a file with text in it, or no corpus, "
+            f"to use {OWN_SAMPLES}."
+        )

@@ -1,0 +1,54 @@
+"""Which model a result came from, and the command that gives it again."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gptkit.runtime.model import Model
+from gptkit.version import VERSION
+from gptkit.workflows.load import load
+
+# A loaded model, or anything that `gptkit.load` takes.
+ModelLike = Model | str | os.PathLike[str]
+
+
+def as_model(model: ModelLike) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is needed to reproduce a result."""
+
+    command: str
+    source: str
+    revision: str | None
+    precision: str
+    weights: str  # the bundle's digest
+    gptkit_version: str = VERSION
+
+    @classmethod
+    def of(
+        cls,
+        study: str,
+        given: ModelLike,
+        model: Model,
+        texts: Sequence[str] = (),
+        **options: object,
+    ) -> "Origin":
+        """Describe `gptkit analyze STUDY TEXTS`, for the `model` that was loaded from `given`.
+
+        Options are named as their flags are. Those that are None or False are left out.
+        """
+        bundle = model.bundle
+        name = bundle.folder if isinstance(given, Model) else given
+        words = ["gptkit", "analyze", study, "-m", os.fspath(name)]
+        for option, value in options.items():
+            flag = "--" + option.replace("_", "-")
+            if value is not None and value is not False:
+                words += [flag] if value is True else [flag, str(value)]
+        if any(text.startswith("-") for text in texts):
+            words.append("--")
+        source, revision = bundle.manifest.source, bundle.manifest.revision
+        return cls(shlex.join([*words, *texts]), source, revision, bundle.precision, bundle.digest)

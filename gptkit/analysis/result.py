@@ -1,0 +1,103 @@
+"""What every study returns: numbers that can draw, save and display themselves."""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from gptkit.analysis import pages
+from gptkit.analysis.figures.style import house_style, image_of
+from gptkit.analysis.origin import Origin
+from gptkit.analysis.table import Table
+from gptkit.errors import GptkitError
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result(ABC):
+    """A study's outcome. A subclass gives `_numbers`, `table` and `_draw`."""
+
+    name: ClassVar[str]  # of its files
+    title: ClassVar[str]
+    guide: ClassVar[str]  # a few sentences on how to read it
+    template: ClassVar[str] = "result.html"
+
+    origin: Origin
+    notes: tuple[str, ...] = ()  # what a reader must know about these particular numbers
+
+    @abstractmethod
+    def _numbers(self) -> dict[str, Any]:
+        """The study's own part of `to_dict`: plain lists and numbers, None for undefined."""
+
+    @abstractmethod
+    def _draw(self) -> Figure:
+        """Called in the house style."""
+
+    @abstractmethod
+    def table(self) -> Table:
+        """The numbers in rows."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The numbers, ready for JSON."""
+        return {**self._numbers(), "notes": list(self.notes), "origin": asdict(self.origin)}
+
+    def figure(self) -> Figure:
+        """A new matplotlib figure."""
+        with house_style():
+            return self._draw()
+
+    def to_html(self) -> str:
+        """A self-contained page."""
+        return pages.page(self.title, [self._section()])
+
+    def save(self, folder: Folder) -> list[Path]:
+        """Write PNG, SVG, JSON, CSV and HTML files in `folder`, and return their paths."""
+        numbers = json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
+        files = {
+            "png": self._png,
+            "svg": image_of(self._figure, "svg"),
+            "json": numbers.encode(),
+            "csv": self.table().to_csv().encode("utf-8-sig"),  # Excel needs the mark
+            "html": self.to_html().encode(errors="backslashreplace"),
+        }
+        return write_files(folder, {f"{self.name}.{kind}": files[kind] for kind in files})
+
+    @cached_property
+    def _figure(self) -> Figure:
+        return self.figure()
+
+    @cached_property
+    def _png(self) -> bytes:
+        return image_of(self._figure, "png")
+
+    def _section(self) -> Markup:
+        return pages.render(self.template, result=self)
+
+    def _repr_html_(self) -> str:
+        return pages.notebook_cell(self._section())
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.origin.command}>"
+
+
+def write_files(folder: Folder, files: Mapping[str, bytes]) -> list[Path]:
+    """Write `files` by name in `folder`, which is made if need be."""
+    folder = Path(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, contents in files.items():
+            (folder / name).write_bytes(contents)
+    except OSError as error:
+        raise GptkitError(
+            f"Cannot write {error.filename or folder}: {error.strerror}. "
+            "Choose another output folder."
+        ) from None
+    return [folder / name for name in files]

@@ -1,0 +1,1 @@
+"""Step two: statistics, as pure functions of arrays."""

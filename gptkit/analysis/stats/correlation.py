@@ -1,0 +1,70 @@
+"""Correlations across tokens, with their 95% intervals."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gptkit.arrays import Array
+
+MIN_TOKENS = 5
+
+_Z_95 = 1.959964  # the normal distribution's 97.5th percentile
+_NO_VARIATION = 1e-6  # of a variable's own size: all that float32 can resolve
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """Pearson's r with its 95% interval by Fisher's z, and Spearman's r."""
+
+    r: float
+    low: float
+    high: float
+    spearman: float | None
+
+
+def correlation(x: Array, y: Array, given: Array | None = None) -> Correlation | None:
+    """Of x and y, each [n], with `given` regressed out of both. None if either then is constant."""
+    r = _pearson(x, y, given)
+    if r is None:
+        return None
+    spearman = _pearson(_ranks(x), _ranks(y), None if given is None else _ranks(given))
+    spread = chance_band(len(x) - (given is not None))
+    # This is tanh(atanh(r) ± atanh(spread)), in a form that also holds at r = ±1.
+    return Correlation(r, _add(r, -spread), _add(r, spread), spearman)
+
+
+def chance_band(n: int) -> float:
+    """The size of r that unrelated variables over n tokens stay within, 95 times in 100."""
+    return math.tanh(_Z_95 / math.sqrt(n - 3)) if n > 3 else math.nextafter(1, 0)
+
+
+def residual(x: Array, given: Array | None = None) -> Array:
+    """What is left of x after its mean, and its least-squares line on `given`."""
+    left: Array = x - np.mean(x, dtype=np.float64)
+    if given is not None and np.ptp(given) > 0:
+        line = residual(given)
+        left -= line * (line @ left) / (line @ line)
+    return left
+
+
+def _pearson(x: Array, y: Array, given: Array | None) -> float | None:
+    units = []
+    for variable in (x, y):
+        left = residual(variable, given)
+        length = np.linalg.norm(left)
+        if length <= _NO_VARIATION * np.linalg.norm(variable):
+            return None
+        units.append(left / length)
+    return float(np.clip(units[0] @ units[1], -1, 1))
+
+
+def _ranks(x: Array) -> Array:
+    """Ties share their mean rank. scipy.stats has this, but takes most of a second to import."""
+    _, index, ties = np.unique(x, return_inverse=True, return_counts=True)
+    ranks: Array = (np.cumsum(ties) - (ties - 1) / 2)[index]
+    return ranks
+
+
+def _add(r: float, spread: float) -> float:
+    return (r + spread) / (1 + r * spread)

@@ -1,0 +1,1 @@
+"""Each study joins the three steps, and returns a `Result`."""

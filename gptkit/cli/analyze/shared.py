@@ -1,0 +1,50 @@
+"""What the `analyze` commands share: where files go, and how a result is shown."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gptkit.cli.options import json_option, model_option
+from gptkit.cli.output import print_json, print_table
+from gptkit.progress import log
+
+if TYPE_CHECKING:
+    from gptkit.analysis import Result
+
+_ROWS_SHOWN = 60
+
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    default="gptkit-analysis",
+    show_default=True,
+    metavar="DIR",
+    help="The folder for figures, numbers and pages.",
+)
+
+
+def study_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """-m, -o and --json, which reach the command as `model`, `output` and `as_json`."""
+    return model_option(output_option(json_option(command)))
+
+
+def show(result: "Result", output: Path, as_json: bool) -> None:
+    """Save the result's files, then print its numbers and its notes."""
+    paths = result.save(output)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print_rows(result)
+    for note in result.notes:
+        log.info("Note: %s", note)
+    log.info("Wrote %s and %s.", paths[0], ", ".join(path.suffix for path in paths[1:]))
+
+
+def print_rows(result: "Result") -> None:
+    table = result.table()
+    print_table(table.header, table.shown(_ROWS_SHOWN))
+    if len(table.rows) > _ROWS_SHOWN:
+        log.info("These are the first %d of %d rows.", _ROWS_SHOWN, len(table.rows))
