@@ -22,7 +22,7 @@ def check_number(
 ) -> float:
     """Return `value` if it is a finite number from `low` (or just above it) to `high`."""
     if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
+        number = math.inf if isinstance(value, int) and value.bit_length() > 1023 else float(value)
         if math.isfinite(number) and low <= number <= high and not (above_low and number == low):
             return number
     span = f"above {low:g} and at most {high:g}" if above_low else f"from {low:g} to {high:g}"

@@ -13,7 +13,10 @@ ACTIVATIONS = {
     "gelu_new": "gelu_tanh",
     "gelu_fast": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_python_tanh": "gelu_tanh",
+    "gelu_accurate": "gelu_tanh",
     "gelu": "gelu_erf",
+    "gelu_python": "gelu_erf",
     "relu": "relu",
 }
 
@@ -40,7 +43,14 @@ _SWITCHES = {
     "scale_attn_by_inverse_layer_idx": False,
     "tie_word_embeddings": True,
 }
-_UNSUPPORTED = ("add_cross_attention", "pruned_heads", "quantization_config", "auto_map")
+# Each makes transformers build or load another model than the one that gptkit would.
+_UNSUPPORTED = (
+    "add_cross_attention",
+    "pruned_heads",
+    "quantization_config",
+    "auto_map",
+    "transformers_weights",
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +79,7 @@ class Config:
             **settings,
             **{_ALIASES[key]: settings[key] for key in _ALIASES if key in settings},
         }
-        sizes = {
+        sizes: dict[str, Any] = {
             name: check_int(f"The model's {name}", settings.get(name, default), 1, limit)
             for name, (default, limit) in _SIZES.items()
         }
@@ -78,13 +88,13 @@ class Config:
                 f"The model's n_embd ({sizes['n_embd']}) must divide by its n_head "
                 f"({sizes['n_head']}). Check its config.json."
             )
-        inner = settings.get("n_inner") or 4 * sizes["n_embd"]
+        inner = 4 * sizes["n_embd"] if settings.get("n_inner") is None else settings["n_inner"]
         activation = settings.get("activation_function", "gelu_new")
         epsilon = settings.get("layer_norm_epsilon", 1e-5)
         starts = _token_ids(settings, "bos_token_id", sizes["vocab_size"])
         return cls(
             **sizes,
-            **{name: bool(settings.get(name, default)) for name, default in _SWITCHES.items()},
+            **{name: _switch(settings, name) for name in _SWITCHES},
             n_inner=check_int("The model's n_inner", inner, 1, _MAX_INNER),
             activation_function=check_choice("The model's activation", activation, ACTIVATIONS),
             layer_norm_epsilon=check_number("The model's layer_norm_epsilon", epsilon, 0, 1),
@@ -142,21 +152,32 @@ class Config:
 
 
 def _check_architecture(settings: Mapping[str, Any]) -> None:
-    kind = settings.get("model_type", "gpt2")
+    # The oldest GPT-2 checkpoints have no model_type.
+    kind = settings.get("model_type", "gpt2" if "n_embd" in settings else None)
     if kind != "gpt2":
-        raise GptkitError(
-            f"This is a {kind!r} model, and gptkit reads only the GPT-2 architecture."
+        found = (
+            "The configuration names no model_type" if kind is None else f"This is a {kind!r} model"
         )
-    for option in _UNSUPPORTED:
-        if settings.get(option):
-            raise GptkitError(
-                f"The model's configuration sets {option}, which gptkit does not support. "
-                "It reads plain GPT-2 decoders only."
-            )
+        raise GptkitError(f"{found}, and gptkit reads only the GPT-2 architecture.")
+    options = [option for option in _UNSUPPORTED if settings.get(option)]
+    if not settings.get("is_causal", True):
+        options.append("is_causal to false")
+    if options:
+        raise GptkitError(
+            f"The model's configuration sets {' and '.join(options)}, which gptkit does not "
+            "support. It reads plain GPT-2 decoders only."
+        )
+
+
+def _switch(settings: Mapping[str, Any], name: str) -> bool:
+    value = settings.get(name, _SWITCHES[name])
+    if value not in (True, False):
+        raise GptkitError(f"The model's {name} must be true or false, not {value!r}.")
+    return bool(value)
 
 
 def _token_ids(settings: Mapping[str, Any], key: str, vocab_size: int) -> tuple[int, ...]:
     # Small models often keep GPT-2's default id, for which they have no row: that means none.
     value = settings.get(key, 50256)
     ids = value if isinstance(value, list) else [value]
-    return tuple(token for token in ids if isinstance(token, int) and 0 <= token < vocab_size)
+    return tuple(token for token in ids if type(token) is int and 0 <= token < vocab_size)

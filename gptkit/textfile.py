@@ -1,8 +1,12 @@
 """Read users' text files: UTF-8 with or without a BOM, any line ending, `-` for standard input."""
 
+import contextlib
+import io
 import sys
 from collections.abc import Iterator
 from os import PathLike
+from pathlib import Path
+from typing import TextIO
 
 from gptkit.errors import GptkitError
 
@@ -10,6 +14,7 @@ TextPath = str | PathLike[str]
 
 MAX_LINE_CHARS = 1_000_000
 _CHUNK_CHARS = 1 << 16
+_ENCODING = "utf-8-sig"
 
 
 def read_chunks(path: TextPath) -> Iterator[str]:
@@ -36,15 +41,13 @@ def read_lines(path: TextPath) -> Iterator[tuple[int, str]]:
 
 
 def _read(path: TextPath, by_line: bool) -> Iterator[str]:
-    piped = path == "-"
-    name = "Standard input" if piped else str(path)
+    name = "Standard input" if path == "-" else str(path)
     not_utf8 = (
         f"{name} is not text in the UTF-8 encoding. Save it as UTF-8 "
         '(in a spreadsheet, "CSV UTF-8") and try again.'
     )
     try:
-        source = sys.stdin.fileno() if piped else path
-        with open(source, encoding="utf-8-sig", closefd=not piped) as file:  # noqa: PTH123
+        with _standard_input() if path == "-" else Path(path).open(encoding=_ENCODING) as file:
             while (
                 piece := file.readline(MAX_LINE_CHARS + 1) if by_line else file.read(_CHUNK_CHARS)
             ):
@@ -55,3 +58,16 @@ def _read(path: TextPath, by_line: bool) -> Iterator[str]:
         raise GptkitError(not_utf8) from None
     except OSError as error:
         raise GptkitError(f"Cannot read {name}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def _standard_input() -> Iterator[TextIO]:
+    """Standard input as UTF-8 whatever the locale, left open afterwards."""
+    if not hasattr(sys.stdin, "buffer"):
+        raise GptkitError("There is no standard input to read. Name a file instead.")
+    file = io.TextIOWrapper(sys.stdin.buffer, _ENCODING)
+    try:
+        yield file
+    finally:
+        with contextlib.suppress(ValueError):  # already closed, at exit
+            file.detach()

@@ -1,17 +1,21 @@
 """Text to token ids and back, exactly or with an error that says why not."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import islice
 
 import tokenizers
 
 from gptkit.errors import GptkitError
 
 # GPT-2 never joins a word to the white space after it, so text can be cut there.
-_LAST_WORD_END = re.compile(r".*\S(?=[ \n])", re.DOTALL)
+_WORD_END = re.compile(r"\S(?=[ \n])")
 _CHUNK_CHARS = 1 << 16
 _MAX_UNBROKEN_CHARS = 1 << 19
+_MARGIN_CHARS = 128
+_CUTS_TRIED = 200
 
 
 class Tokenizer:
@@ -28,55 +32,13 @@ class Tokenizer:
     @cached_property
     def size(self) -> int:
         """How many ids have both a token and a row. Any rows beyond are padding."""
-        last_added = max(self._inner.get_added_tokens_decoder(), default=-1)
-        known: int = max(self._inner.get_vocab_size(with_added_tokens=False), last_added + 1)
-        return min(known, self._rows)
+        size = self._rows
+        while size and self._inner.id_to_token(size - 1) is None:
+            size -= 1
+        return size
 
     def encode(self, text: str) -> list[int]:
-        """The ids of `text` as typed: no start token, no added space."""
-        self._check_characters(text)
-        ids: list[int] = self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
-        if ids and max(ids) >= self._rows:
-            raise GptkitError(
-                f"The token {self._inner.id_to_token(max(ids))!r} (id {max(ids)}) has no row in "
-                f"the model's embedding, which has {self._rows}. Leave it out, or resize the "
-                "embedding and export again."
-            )
-        return ids
-
-    def encode_chunks(self, chunks: Iterable[str]) -> Iterator[list[int]]:
-        """Encode text of any length in bounded memory. The pieces join to `encode` of the whole."""
-        held = ""
-        for chunk in chunks:
-            for start in range(0, len(chunk), _CHUNK_CHARS):
-                held += chunk[start : start + _CHUNK_CHARS]
-                if len(held) < _CHUNK_CHARS:
-                    continue
-                words = _LAST_WORD_END.match(held)
-                if words or len(held) > _MAX_UNBROKEN_CHARS:
-                    cut = words.end() if words else len(held)
-                    yield self.encode(held[:cut])
-                    held = held[cut:]
-        if held:
-            yield self.encode(held)
-
-    def decode(self, ids: Sequence[int]) -> str:
-        """The text of `ids`, special tokens included. Bytes that form no character give U+FFFD."""
-        text: str = self._inner.decode(list(ids), skip_special_tokens=False)
-        return text
-
-    def token_bytes(self, token: int) -> bytes:
-        """One token's bytes, which may be only a part of a character."""
-        if self._byte_level and token not in self._added_ids:
-            return bytes(_byte_of_symbol()[symbol] for symbol in self._inner.id_to_token(token))
-        return self.decode([token]).encode()
-
-    @cached_property
-    def _added_ids(self) -> frozenset[int]:
-        return frozenset(self._inner.get_added_tokens_decoder())
-
-    def _check_characters(self, text: str) -> None:
-        """Refuse what the library would drop in silence."""
+        """The ids of `text` as typed, with no start token."""
         try:
             text.encode()
         except UnicodeEncodeError as error:
@@ -84,37 +46,120 @@ class Tokenizer:
                 f"The text is not valid UTF-8 at character {error.start + 1}. "
                 "Check the encoding of the terminal or file that it came from."
             ) from None
-        if self._byte_level and self._knows_every_byte:
-            return
-        for added in self._inner.get_added_tokens_decoder().values():
-            text = text.replace(added.content, "")
-        for character in dict.fromkeys(text):
-            if not self._knows(character):
-                raise GptkitError(
-                    f"The character {character!r} (U+{ord(character):04X}) is not in this "
-                    "model's vocabulary. Remove or replace it."
-                )
+        if not self._knows_every_byte:
+            self._check_known(text)
+        ids = self._ids(text)
+        if ids and max(ids) >= self._rows:
+            raise GptkitError(
+                f"The token {self.decode([max(ids)])!r} (id {max(ids)}) has no row in "
+                f"the model's embedding, which has {self._rows}. Leave it out, or resize the "
+                "embedding and export again."
+            )
+        return ids
+
+    def encode_chunks(self, chunks: Iterable[str]) -> Iterator[list[int]]:
+        """Encode text of any length in bounded memory.
+
+        The pieces join to `encode` of the whole, unless half a million characters go by without
+        a space or a line's end.
+        """
+        held, next_try = "", _CHUNK_CHARS
+        for chunk in chunks:
+            for start in range(0, len(chunk), _CHUNK_CHARS):
+                held += chunk[start : start + _CHUNK_CHARS]
+                if len(held) < next_try:
+                    continue
+                if cut := self._safe_cut(held):
+                    yield self.encode(held[:cut])
+                    held = held[cut:]
+                next_try = len(held) + _CHUNK_CHARS // 2
+        if held:
+            yield self.encode(held)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of `ids`, special tokens included. Bytes that form no character give U+FFFD."""
+        if self._byte_level:  # the library would read an added token's letters as byte symbols
+            return b"".join(map(self.token_bytes, ids)).decode(errors="replace")
+        text: str = self._inner.decode(list(ids), skip_special_tokens=False)
+        return text
+
+    def token_bytes(self, token: int) -> bytes:
+        """One token's bytes, which may be only a part of a character. A spare row has none."""
+        if not self._byte_level:
+            return self.decode([token]).encode()
+        if token in self._added:
+            return self._added[token].encode()
+        symbols: str = self._inner.id_to_token(token) or ""
+        try:
+            return bytes(map(_byte_of_symbol().__getitem__, symbols))
+        except KeyError:  # written into the vocabulary as plain text
+            return symbols.encode()
+
+    def _ids(self, text: str) -> list[int]:
+        ids: list[int] = self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return ids
+
+    def _safe_cut(self, text: str) -> int:
+        """Where to cut `text` so that no token changes, or 0 to wait for more of it."""
+        ends = [found.end() for found in _WORD_END.finditer(text, 0, len(text) - _MARGIN_CHARS)]
+        # An added token may hold a space, and some tokenizers put one before each text.
+        for cut in islice(reversed(ends), _CUTS_TRIED):
+            before, after = text[max(cut - _MARGIN_CHARS, 0) : cut], text[cut : cut + _MARGIN_CHARS]
+            try:
+                if self._ids(before) + self._ids(after) == self._ids(before + after):
+                    return cut
+            except Exception:  # a piece that it cannot encode, which `encode` reports if it is real
+                return cut
+        return len(text) if len(text) > _MAX_UNBROKEN_CHARS else 0
+
+    @cached_property
+    def _added(self) -> dict[int, str]:
+        return {n: token.content for n, token in self._inner.get_added_tokens_decoder().items()}
 
     @cached_property
     def _knows_every_byte(self) -> bool:
-        return all(self._inner.token_to_id(symbol) is not None for symbol in _byte_of_symbol())
+        known = (self._inner.token_to_id(symbol) is not None for symbol in _byte_of_symbol())
+        return self._byte_level and all(known)
 
-    def _knows(self, character: str) -> bool:
+    def _check_known(self, text: str) -> None:
+        """Refuse what the library would drop, or turn into its unknown token, in silence."""
+        added = "|".join(map(re.escape, sorted(self._added.values(), key=len, reverse=True)))
+        # BPE builds on characters. The others look up whole words.
+        by_character = isinstance(self._inner.model, tokenizers.models.BPE)
+        for part in re.split(added, text) if added else [text]:
+            for unit in dict.fromkeys(part if by_character else self._words(part)):
+                pieces = "".join(self._words(unit)) if by_character else [unit]
+                if all(map(self._has_token_for, pieces)):
+                    continue
+                what = (
+                    f"character {unit!r} (U+{ord(unit):04X})"
+                    if len(unit) == 1
+                    else f"word {unit!r}"
+                )
+                raise GptkitError(
+                    f"The {what} is not in this model's vocabulary. Remove or replace it."
+                )
+
+    def _words(self, text: str) -> list[str]:
+        """`text` as the vocabulary is asked for it: normalised, and split without separators."""
+        if self._inner.normalizer:
+            text = self._inner.normalizer.normalize_str(text)
+        if not self._inner.pre_tokenizer:
+            return [text] if text else []
+        return [word for word, _ in self._inner.pre_tokenizer.pre_tokenize_str(text)]
+
+    def _has_token_for(self, piece: str) -> bool:
         try:
-            ids = self._inner.encode(character, add_special_tokens=False).ids
+            ids = [token.id for token in self._inner.model.tokenize(piece)]
         except Exception:  # the library's error for an unknown piece has no type of its own
             return False
-        if character.isspace() and self._inner.pre_tokenizer is not None and not self._byte_level:
-            return True  # a separator of words needs no token
-        lost = "\ufffd" in self.decode(ids) and character != "\ufffd"
-        return (
-            bool(ids) and not lost and self._added_ids.isdisjoint(ids) and self._unknown not in ids
-        )
+        return bool(ids) and (self._unknown not in ids or piece == self._inner.id_to_token(ids[0]))
 
     @cached_property
     def _unknown(self) -> int | None:
-        name = getattr(self._inner.model, "unk_token", None)
-        return self._inner.token_to_id(name) if name else None
+        model = json.loads(self._inner.to_str())["model"]
+        name = model.get("unk_token")
+        return self._inner.token_to_id(name) if name else model.get("unk_id")
 
 
 @cache

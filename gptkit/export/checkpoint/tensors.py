@@ -82,7 +82,8 @@ class TensorFile:
         if strides is not None and count:
             count = 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
         if dtype in _FLOATS:
-            size = count * np.dtype(_FLOATS[dtype]).itemsize
+            # A view that repeats its elements could make a small file fill the memory.
+            size = max(count, math.prod(shape)) * np.dtype(_FLOATS[dtype]).itemsize
             if size > len(span) or (strides is None and size != len(span)):
                 raise self.damaged("a tensor's shape does not fit its data")
 
@@ -112,6 +113,7 @@ class TensorFile:
         finally:
             self.check_unchanged()
         if dtype == "bfloat16":
-            return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+            widened: Array = np.left_shift(values, 16, dtype=np.uint32)
+            return widened.view(np.float32)
         with np.errstate(over="ignore"):  # the infinities are reported by name
             return values.astype(np.float32, copy=False)

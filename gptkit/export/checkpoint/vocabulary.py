@@ -85,9 +85,8 @@ def _from_merges(source: Source) -> tokenizers.Tokenizer:
     """GPT-2's own two files."""
     source.path("vocab.json")
     lines = source.text("merges.txt").split("\n")
-    merges = [
-        tuple(line.split()) for line in lines if line.strip() and not line.startswith("#version")
-    ]
+    pairs = (line.split() for line in lines if line.strip() and not line.startswith("#version"))
+    merges = [(left, right) for left, right in pairs]
     vocabulary = source.json("vocab.json")
     tokenizer = tokenizers.Tokenizer(models.BPE(vocabulary, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
