@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gptkit import cache
 from gptkit.arrays import Weights
@@ -92,6 +93,11 @@ class Tensor:
     @staticmethod
     def head_gain(layer: int) -> str:
         return f"head_gain.{layer}"
+
+
+def masked_score(dtype: DTypeLike) -> float:
+    """What is added to an attention score to hide it. The sum must stay finite."""
+    return float(np.finfo(np.dtype(dtype)).min) / 2
 
 
 @dataclass(frozen=True)
@@ -250,5 +256,6 @@ def read_manifest(folder: Path) -> Manifest:
 
 def _damaged(folder: Path, problem: str) -> GptkitError:
     return GptkitError(
-        f"The bundle {folder} is damaged: {problem}. Copy it again, or export it again with --force."
+        f"The bundle {folder} is damaged: {problem}. "
+        "Copy it again, or export it again with --force."
     )

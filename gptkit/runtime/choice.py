@@ -1,0 +1,92 @@
+"""Choose the provider. An accelerator is kept only if it loads, agrees and is faster."""
+
+import platform
+import time
+
+import numpy as np
+import onnxruntime as ort
+
+from gptkit import cache
+from gptkit.arrays import Array
+from gptkit.bundle import Bundle
+from gptkit.errors import GptkitError
+from gptkit.fidelity import compare
+from gptkit.progress import log
+from gptkit.runtime import providers
+from gptkit.runtime.engine import Engine
+
+PREFERRED = ("cuda", "coreml")
+_TRIAL_PROMPT, _TRIAL_STEPS = 8, 12
+_MAX_KL = 0.01
+
+
+def choose(bundle: Bundle, name: str, threads: int) -> Engine:
+    """The engine for the provider called `name`, or for the best that works if it is `auto`."""
+    if name != "auto":
+        return _start(bundle, name, threads)
+    name, reason = best(bundle, threads)
+    try:
+        engine = _start(bundle, name, threads)
+    except GptkitError:  # the device has gone since the trial
+        name, reason = best(bundle, threads, again=True)
+        engine = _start(bundle, name, threads)
+    log.info("Provider: %s (%s).", name, reason)
+    return engine
+
+
+def _start(bundle: Bundle, name: str, threads: int) -> Engine:
+    engine = Engine(bundle, providers.find(str(name)), threads)
+    if engine.provider.name != "cpu":
+        engine.session(engine.graph)  # so that a provider that cannot start is refused now
+    return engine
+
+
+def best(bundle: Bundle, threads: int, again: bool = False) -> tuple[str, str]:
+    """What `auto` takes, and why. The trial's outcome is remembered, unless asked for `again`."""
+    candidates = [name for name in PREFERRED if name in providers.installed()]
+    if not candidates:
+        return "cpu", "neither CUDA nor CoreML is installed"
+    machine = (platform.node(), platform.platform(), ort.__version__, candidates, threads)
+    memo = cache.key_of("provider", bundle.digest, machine)
+    if not again and (known := cache.recall(memo)):
+        return known[0], f"{known[1]}, in an earlier trial; `gptkit providers` tries again"
+    outcome = _trial(bundle, candidates, threads)
+    cache.remember(memo, outcome)
+    return outcome
+
+
+def _trial(bundle: Bundle, candidates: list[str], threads: int) -> tuple[str, str]:
+    expected, cpu_seconds = try_out(Engine(bundle, providers.find("cpu"), threads))
+    reasons = []
+    for name in candidates:
+        try:
+            logits, seconds = try_out(Engine(bundle, providers.find(name), threads))
+        except GptkitError as error:
+            reasons.append(str(error).rstrip("."))
+            continue
+        if not agrees(logits, expected):
+            reasons.append(f"{name} disagreed with the CPU")
+        elif seconds >= cpu_seconds:
+            reasons.append(f"{name} ran at {cpu_seconds / seconds:.2f}x the CPU's speed")
+        else:
+            return name, f"it agreed with the CPU and ran at {cpu_seconds / seconds:.1f}x its speed"
+    return "cpu", "; ".join(reasons)
+
+
+def try_out(engine: Engine) -> tuple[Array, float]:
+    """The logits [2, vocab] of a prefill and a decoding step, and a step's median seconds."""
+    config = engine.config
+    ids = (np.arange(_TRIAL_PROMPT + _TRIAL_STEPS) * 37 % config.vocab_size).tolist()
+    ids = ids[: config.n_positions]
+    start = min(_TRIAL_PROMPT, len(ids) // 2)
+    run = engine.start(1, len(ids))
+    logits, seconds = [], []
+    for tokens in filter(None, (ids[:start], *([token] for token in ids[start:]))):
+        before = time.perf_counter()
+        logits.append(run.feed([tokens], logits=1).logits[0][0])
+        seconds.append(time.perf_counter() - before)
+    return np.array(logits[:2]), float(np.median(seconds))
+
+
+def agrees(logits: Array, expected: Array) -> bool:
+    return bool(np.isfinite(logits).all()) and compare(expected, logits).kl <= _MAX_KL

@@ -1,0 +1,38 @@
+"""How many cores this process may really use. ONNX Runtime counts the whole machine's."""
+
+import math
+import os
+import sys
+from pathlib import Path, PurePosixPath
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The physical cores in the affinity mask, within the container's quota.
+
+    Outside Linux this is 0, which leaves the choice to ONNX Runtime.
+    """
+    if sys.platform != "linux":
+        return 0
+    cpus = root / "sys/devices/system/cpu"
+    cores = {
+        _read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu
+        for cpu in os.sched_getaffinity(0)
+    }
+    return max(1, math.floor(min(len(cores), _quota(root))))
+
+
+def _quota(root: Path) -> float:
+    """The tightest limit on CPU time of this process's control groups, in cores."""
+    groups = root / "sys/fs/cgroup"
+    version_1 = [_read(groups / f"cpu/cpu.cfs_{name}_us") for name in ("quota", "period")]
+    own = PurePosixPath(_read(root / "proc/self/cgroup").partition("0::/")[2])
+    version_2 = [_read(groups / group / "cpu.max").split() for group in (own, *own.parents)]
+    limits = [pair for pair in (version_1, *version_2) if pair and pair[0].isdigit()]
+    return min((int(quota) / int(period) for quota, period in limits), default=math.inf)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,87 @@
+"""Check prompts, and group them into batches that fit in memory."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from numbers import Integral
+from typing import TypeVar
+
+import numpy as np
+
+from gptkit.bundle import Bundle
+from gptkit.checks import check_int
+from gptkit.config import Config
+from gptkit.errors import GptkitError
+
+Prompt = str | Sequence[int]
+Item = TypeVar("Item")
+
+MAX_PROMPT_CHARS = 1_000_000
+MAX_RESULT_BYTES = 4 << 30  # of arrays that one call returns
+_BATCH_ROWS, _BATCH_BYTES = 32, 256 << 20
+
+
+def prompt_ids(bundle: Bundle, prompt: Prompt) -> list[int]:
+    """The ids that the model is fed. An empty prompt is the start token."""
+    config = bundle.config
+    if isinstance(prompt, str):
+        if len(prompt) > MAX_PROMPT_CHARS:
+            raise GptkitError(
+                f"The prompt has over {MAX_PROMPT_CHARS:,} characters, and the model's context "
+                f"holds {config.n_positions:,} tokens. Shorten it."
+            )
+        prompt = bundle.tokenizer.encode(prompt)
+    if isinstance(prompt, Sequence) and len(prompt) > config.n_positions:
+        raise GptkitError(
+            f"The prompt has {len(prompt):,} tokens, and the model's context holds "
+            f"{config.n_positions:,}. Shorten it."
+        )
+    if isinstance(prompt, np.ndarray):
+        return prompt_ids(bundle, prompt.tolist())
+    ids = checked_ids(prompt, config)
+    if ids:
+        return ids
+    if config.bos_token_id is None:
+        raise GptkitError("This model has no start token, so its prompt cannot be empty.")
+    return [config.bos_token_id]
+
+
+def checked_ids(ids: object, config: Config) -> list[int]:
+    """`ids` as a list, if each has a row: a quantised lookup would give zeros in silence."""
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        raise GptkitError(f"Expected a list of token ids, or text, not {type(ids).__name__}.")
+    return [check_int("A token id", token, 0, config.vocab_size - 1) for token in ids]
+
+
+def checked_prompts(prompts: Iterable[Prompt]) -> list[Prompt]:
+    """Refuse a single prompt where a list of them belongs: it would be read letter by letter."""
+    listed = [] if isinstance(prompts, str) or not isinstance(prompts, Iterable) else list(prompts)
+    if isinstance(prompts, str) or any(isinstance(prompt, Integral) for prompt in listed):
+        raise GptkitError("Expected a list of prompts, not one. Put it in brackets.")
+    return listed
+
+
+def batches(
+    items: Iterable[Item], length: Callable[[Item], int], config: Config
+) -> Iterator[list[Item]]:
+    """Consecutive items, as many as keep the cache of their padded batch within its budget."""
+    token_bytes = 2 * config.n_layer * config.n_embd * 4
+    batch: list[Item] = []
+    longest = 0
+    for item in items:
+        longest = max(longest, length(item))
+        if batch and (len(batch) + 1) * longest * token_bytes > _BATCH_BYTES:
+            yield batch
+            batch, longest = [], length(item)
+        batch.append(item)
+        if len(batch) == _BATCH_ROWS:
+            yield batch
+            batch, longest = [], 0
+    if batch:
+        yield batch
+
+
+def check_result_size(floats: int, what: str) -> None:
+    if 4 * floats > MAX_RESULT_BYTES:
+        raise GptkitError(
+            f"{what} would take {4 * floats / 2**30:.1f} GiB, and the limit is "
+            f"{MAX_RESULT_BYTES >> 30} GiB. Ask for fewer or shorter prompts at a time."
+        )

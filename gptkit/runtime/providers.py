@@ -1,0 +1,114 @@
+"""What each execution provider gets: its graph, its options and the place of its cache."""
+
+from dataclasses import dataclass, field
+from importlib import metadata
+
+import onnxruntime as ort
+
+from gptkit import cache
+from gptkit.bundle import Bundle, Graph
+from gptkit.errors import GptkitError
+
+_SUFFIX = "ExecutionProvider"
+_REPLACE = "pip uninstall -y onnxruntime && pip install"
+
+
+@dataclass(frozen=True)
+class Provider:
+    """One row of the table. The graph decides how the cache is kept: see `engine.py`."""
+
+    ort_name: str
+    graphs: dict[str, Graph]  # by precision
+    install: str = "install a build of ONNX Runtime that has it"
+    options: dict[str, str] = field(default_factory=dict)
+    device: str = "cpu"  # where the cache stays between steps
+    disabled_optimizers: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return _short(self.ort_name)
+
+    def graph(self, bundle: Bundle) -> Graph:
+        """The graph of `bundle` that suits this provider."""
+        if bundle.precision not in self.graphs:
+            raise GptkitError(
+                f"The {self.name} provider runs {' and '.join(self.graphs)}, not "
+                f"{bundle.precision}. Choose one of those, or the cpu provider."
+            )
+        graph = self.graphs[bundle.precision]
+        return graph if bundle.has(graph) else Graph.PORTABLE
+
+
+def table() -> dict[str, Provider]:
+    """The providers that gptkit knows. Any other gets the portable graph."""
+    rows = [
+        Provider(
+            "CUDA" + _SUFFIX,
+            # Its GroupQueryAttention has no fp32 kernel, and would fall to the CPU.
+            {"fp32": Graph.PORTABLE, "fp16": Graph.FUSED},
+            install=f'{_REPLACE} "onnxruntime-gpu[cuda,cudnn]"',
+            options={"use_tf32": "0"},
+            device="cuda",
+            # The fused kernel sums squares in fp16, which GPT-2's activations overflow.
+            disabled_optimizers=("SkipLayerNormFusion", "EmbedLayerNormFusion"),
+        ),
+        Provider(
+            "CoreML" + _SUFFIX,
+            {"fp32": Graph.STATIC_DECODE},
+            install="use macOS, where the onnxruntime package includes it",
+            options={
+                "ModelFormat": "MLProgram",
+                "RequireStaticInputShapes": "1",
+                "ModelCacheDirectory": str(cache.home() / "coreml"),
+            },
+            # The first takes many gigabytes to compile; the rest make operators that CoreML lacks.
+            disabled_optimizers=("MatMulAddFusion", "MatMulScaleFusion", "MatmulTransposeFusion"),
+        ),
+        Provider(
+            "OpenVINO" + _SUFFIX,
+            {"fp32": Graph.PORTABLE},
+            install=f"{_REPLACE} onnxruntime-openvino",
+            options={"device_type": "CPU", "precision": "FP32"},
+        ),
+        Provider("CPU" + _SUFFIX, dict.fromkeys(("fp32", "fp16", "int8", "int4"), Graph.FUSED)),
+    ]
+    return {row.name: row for row in rows}
+
+
+def installed() -> list[str]:
+    """The providers in this build of ONNX Runtime. The machine may still lack their hardware."""
+    return list(_built())
+
+
+def find(name: str) -> Provider:
+    """The installed provider called `name`, in either spelling: `cuda` or ONNX Runtime's own."""
+    short, known = _short(name), table()
+    if short in _built():
+        return known.get(short) or Provider(_built()[short], {"fp32": Graph.PORTABLE})
+    way_out = f"To get it: {known[short].install}" if short in known else "Check its name."
+    raise GptkitError(
+        f"The provider {name!r} is not in this ONNX Runtime, which has "
+        f"{', '.join(installed())}. {package_clash() or way_out}"
+    )
+
+
+def package_clash() -> str | None:
+    """A message if several builds of ONNX Runtime were unpacked over each other."""
+    packages = sorted(set(metadata.packages_distributions().get("onnxruntime", ())))
+    if len(packages) < 2:
+        return None
+    wanted = next(name for name in packages if name != "onnxruntime")
+    return (
+        f"The packages {' and '.join(packages)} overwrite each other. Keep one: "
+        f"pip uninstall -y {' '.join(packages)} && pip install {wanted}"
+    )
+
+
+def _built() -> dict[str, str]:
+    # Azure's provider calls remote endpoints, and computes nothing itself.
+    names = (name for name in ort.get_available_providers() if name != "Azure" + _SUFFIX)
+    return {_short(name): name for name in names}
+
+
+def _short(name: str) -> str:
+    return name.lower().removesuffix(_SUFFIX.lower())

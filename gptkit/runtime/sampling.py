@@ -1,0 +1,91 @@
+"""From logits to the next token.
+
+Sampling adds Gumbel noise to each candidate's score and takes the highest, which draws from the
+softmax. The noise depends only on the seed, the position and the token. So a seed gives the same
+text in any batch, and a draft model that sees the same noise guesses the same token.
+"""
+
+import math
+import secrets
+from collections.abc import Sequence
+
+import numpy as np
+
+from gptkit.arrays import Array
+from gptkit.errors import GptkitError
+from gptkit.runtime.options import Options
+
+_COLDEST = 1e-30  # any lower temperature gives the same tokens, but overflows
+_NUCLEUS_GUESS = 256
+
+
+class Sampler:
+    """Chooses among the first `size` tokens: any rows beyond have no token."""
+
+    def __init__(self, options: Options, size: int) -> None:
+        self._options, self._size = options, size
+        self._seed = secrets.randbits(64) if options.seed is None else int(options.seed)
+
+    def __call__(self, logits: Array, history: Sequence[int]) -> int:
+        """The token that follows `history`, from its logits [vocab]."""
+        scores = self._penalise(logits[: self._size], history)
+        best = int(scores.argmax())  # a NaN counts as the highest
+        check_finite(scores[best])
+        if self._options.greedy:
+            return best
+        tokens, scores = self.candidates(scores)
+        uniform = np.random.default_rng([self._seed, len(history)]).random(self._size)[tokens]
+        return int(tokens[(scores - np.log(-np.log(uniform))).argmax()])
+
+    def candidates(self, logits: Array) -> tuple[Array, Array]:
+        """The tokens that pass the filters, with their log-probabilities up to a constant.
+
+        The order is transformers': temperature, top-k, top-p, min-p.
+        """
+        options = self._options
+        tokens = _highest(logits, options.top_k or len(logits))
+        scores = logits[tokens].astype(np.float64)
+        scores = (scores - scores.max()) / max(options.temperature or 1.0, _COLDEST)
+        if options.top_p is not None and options.top_p < 1:
+            kept = _nucleus(scores, options.top_p)
+            tokens, scores = tokens[kept], scores[kept]
+        if options.min_p:
+            kept = scores >= math.log(options.min_p)
+            tokens, scores = tokens[kept], scores[kept]
+        return tokens, scores
+
+    def _penalise(self, logits: Array, history: Sequence[int]) -> Array:
+        penalty = self._options.repetition_penalty
+        if penalty == 1:
+            return logits
+        seen = np.array(history)
+        seen = seen[seen < len(logits)]
+        penalised = logits.copy()
+        penalised[seen] = logits[seen] * np.where(logits[seen] < 0, penalty, 1 / penalty)
+        return penalised
+
+
+def check_finite(value: float) -> None:
+    if not math.isfinite(value):
+        raise GptkitError(
+            "The model's logits are NaN or infinite. Its weights may be damaged or may overflow "
+            "this precision, or an edit is too large. Check the checkpoint, or try fp32."
+        )
+
+
+def _highest(scores: Array, count: int) -> Array:
+    """The indices of the `count` highest scores and of any tied with them, in no order."""
+    if count >= len(scores):
+        return np.arange(len(scores))
+    return np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+
+
+def _nucleus(scores: Array, top_p: float) -> Array:
+    """The indices of the fewest highest scores that hold `top_p` of the probability."""
+    weights = np.exp(scores)
+    needed = top_p * weights.sum()
+    top = _highest(scores, _NUCLEUS_GUESS)  # sorting the whole vocabulary is slow
+    if weights[top].sum() < needed:
+        top = np.flatnonzero(weights >= (1 - top_p) / len(weights))  # the rest sum to less
+    top = top[np.argsort(-scores[top])]
+    return top[: np.searchsorted(np.cumsum(weights[top]), needed) + 1]

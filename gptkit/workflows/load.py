@@ -1,0 +1,23 @@
+"""Load a model by any of its names."""
+
+from os import PathLike
+
+from gptkit.defaults import DEFAULT_MODEL
+from gptkit.runtime.model import Model
+from gptkit.workflows.store import open_bundle
+
+
+def load(
+    model: str | PathLike[str] = DEFAULT_MODEL,
+    *,
+    precision: str | None = None,
+    provider: str = "auto",
+    threads: int | None = None,
+    speculate: bool = True,
+) -> Model:
+    """Load a bundle folder, a checkpoint folder or a Hub name, exporting it first if need be.
+
+    `precision` is by default a bundle's own, else fp32. `threads` is by default the cores that
+    this process may use. `speculate=False` gives the same text more slowly, in less memory.
+    """
+    return Model(open_bundle(model, precision), provider, threads, speculate)
