@@ -1,9 +1,20 @@
-"""Studies of a model's weights and states. Each returns a `Result`, which draws and saves itself."""
+"""Studies of a model's weights and states. Each returns a `Result` that draws and saves itself."""
 
 from gptkit.analysis.measure.jacobian import JacobianLens
 from gptkit.analysis.result import Result
+from gptkit.analysis.studies.frequency import frequency
+from gptkit.analysis.studies.neighbors import neighbors
+from gptkit.analysis.studies.pca import pca, pca_by_layer
+from gptkit.analysis.studies.report import report
+from gptkit.analysis.studies.tokens import tokens
 
 __all__ = [
     "JacobianLens",
     "Result",
+    "frequency",
+    "neighbors",
+    "pca",
+    "pca_by_layer",
+    "report",
+    "tokens",
 ]

@@ -19,11 +19,10 @@ from gptkit.workflows.samples import sample_windows
 
 OWN_SAMPLES = "the model's own samples"
 OPENING_TOKENS = 1 << 18
-DEFAULT_SAMPLES, MAX_SAMPLES = 16_384, 10_000_000
+DEFAULT_SAMPLES, MAX_SAMPLES = 16_384, 1_000_000
 MAX_SEED = 2**32 - 1
 
 _SAMPLE_LENGTH = 64
-_SAMPLES_AT_ONCE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,23 +49,23 @@ def read_corpus(model: Model, path: TextPath, *, opening_only: bool = False) -> 
 
 def sample_counts(model: Model, tokens: int = DEFAULT_SAMPLES, seed: int = 0) -> Array:
     """Counts [vocab] in at least `tokens` tokens that the model writes. They are remembered."""
-    check_int("samples", tokens, 1, MAX_SAMPLES)
-    check_int("seed", seed, 0, MAX_SEED)
-    length = min(_SAMPLE_LENGTH, model.config.n_positions)
+    check_sampling(tokens, seed)
+    length = min(_SAMPLE_LENGTH, max(1, model.config.n_positions - 1))
     total = math.ceil(tokens / length)
     memo = cache.key_of("sample counts", model.bundle.digest, total, length, seed)
     if (remembered := cache.recall(memo)) and len(remembered) == model.tokenizer.size:
         return np.array(remembered)
 
     log.info("No corpus was given, so token frequency is estimated from %s.", OWN_SAMPLES)
-    counts = np.zeros(model.tokenizer.size, np.int64)
-    seeds = np.random.default_rng(seed)
-    for start in track(range(0, total, _SAMPLES_AT_ONCE), "Sampling text"):
-        count = min(_SAMPLES_AT_ONCE, total - start)
-        ids = sample_windows(model, count, length, int(seeds.integers(2**31)))
-        counts += np.bincount(ids.ravel(), minlength=len(counts))
+    written = sample_windows(model, total, length + 1, seed)[:, 1:]  # the first token is given
+    counts = np.bincount(written.ravel(), minlength=model.tokenizer.size)
     cache.remember(memo, counts.tolist())
     return counts
+
+
+def check_sampling(tokens: int, seed: int) -> None:
+    check_int("samples", tokens, 1, MAX_SAMPLES)
+    check_int("seed", seed, 0, MAX_SEED)
 
 
 def _chunks(path: TextPath, source: str) -> Iterator[str]:

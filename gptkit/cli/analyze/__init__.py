@@ -5,21 +5,39 @@ from pathlib import Path
 
 import click
 
-from gptkit.cli.analyze.shared import output_option
+from gptkit.cli.analyze.shared import corpus_option, log_notes, output_option, print_rows
 from gptkit.cli.options import model_option
+from gptkit.cli.output import print_text
 
 # Each is a module here that holds a `command`.
-_STUDIES: tuple[str, ...] = ()
+_STUDIES: tuple[str, ...] = ("tokens", "neighbors", "pca", "frequency")
 
 
 @click.group("analyze", invoke_without_command=True)
 @model_option
 @output_option
+@corpus_option
 @click.pass_context
-def command(ctx: click.Context, model: str, output: Path) -> None:
-    """Study a model's tokens, embeddings and layers."""
-    # An option that comes before the study's name holds for the study.
-    ctx.default_map = {name: {"model": model, "output": output} for name in _STUDIES}
+def command(ctx: click.Context, model: str, output: Path, corpus: str | None) -> None:
+    """Study a model's tokens, embeddings and layers.
+
+    With no COMMAND, run the PCA and the frequency decomposition, and write report.html.
+    """
+    if ctx.invoked_subcommand:
+        # An option that comes before the study's name holds for the study.
+        ctx.default_map = {ctx.invoked_subcommand: ctx.params}
+        return
+    from gptkit.analysis import report
+
+    whole = report(model, corpus)
+    page = whole.save(output)[0]
+    log_notes(whole.notes)
+    for result in whole.results:
+        print_text(result.title)
+        print_rows(result)
+        print_text("")
+        log_notes(result.notes)
+    print_text(f"The report is {page}")
 
 
 for _name in _STUDIES:

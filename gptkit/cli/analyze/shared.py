@@ -1,6 +1,6 @@
 """What the `analyze` commands share: where files go, and how a result is shown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,11 @@ output_option = click.option(
     metavar="DIR",
     help="The folder for figures, numbers and pages.",
 )
+corpus_option = click.option(
+    "--corpus",
+    metavar="FILE",
+    help="UTF-8 text to count tokens in; - is standard input. By default, the model's own samples.",
+)
 
 
 def study_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,9 +43,13 @@ def show(result: "Result", output: Path, as_json: bool) -> None:
         print_json(result.to_dict())
     else:
         print_rows(result)
-    for note in result.notes:
-        log.info("Note: %s", note)
+    log_notes(result.notes)
     log.info("Wrote %s and %s.", paths[0], ", ".join(path.suffix for path in paths[1:]))
+
+
+def log_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        log.info("Note: %s", note)
 
 
 def print_rows(result: "Result") -> None:

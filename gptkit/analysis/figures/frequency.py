@@ -1,0 +1,93 @@
+"""The frequency decomposition's two panels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gptkit.analysis.figures.style import GREY, INDIGO, INK, RED, drawable, new_figure
+from gptkit.analysis.labels import shorten
+from gptkit.analysis.stats.correlation import Correlation
+from gptkit.analysis.stats.decomposition import Decomposition
+from gptkit.arrays import Array
+
+TITLE = "Decomposition of Frequency Confound: Static Geometry vs. Layer Dynamics"
+
+_MAX_LABELS = 12
+
+
+def frequency_figure(parts: Decomposition, caption: str) -> Figure:
+    figure = new_figure(12, 5.2, TITLE)
+    left, right = figure.subplots(1, 2, width_ratios=[3, 2])
+    _layer_dynamics(left, parts.partial)
+    _static_geometry(right, parts)
+    for axes in (left, right):
+        axes.axhline(0, color=INK, linewidth=0.8)
+        axes.grid(axis="y")
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=3)
+    figure.supxlabel(shorten(drawable(caption), 170), size=9, color=GREY)
+    return figure
+
+
+def _layer_dynamics(axes: Axes, partial: Sequence[Correlation | None]) -> None:
+    layers = np.arange(len(partial))
+    r, low, high, spearman = _columns(partial)
+    axes.plot(layers, r, "o-", color=RED, linewidth=2, label="Pearson's r")
+    axes.fill_between(layers, low, high, color=RED, alpha=0.12, linewidth=0, label="95% interval")
+    axes.plot(layers, spearman, "x", color=GREY, label="Spearman's r")
+    step = -(-len(partial) // _MAX_LABELS)
+    for layer in layers:
+        if np.isnan(r[layer]):
+            axes.axvspan(layer - 0.3, layer + 0.3, color=GREY, alpha=0.12, linewidth=0)
+            middle = axes.get_xaxis_transform()
+            axes.text(
+                layer, 0.3, "undefined", transform=middle, rotation=90, ha="center", va="center"
+            )
+        elif layer % step == 0:
+            around = np.nanmean(r[max(0, layer - 1) : layer + 2])  # label the outside of a bend
+            _value(axes, layer, r[layer], r[layer], RED, above=r[layer] >= around)
+    axes.set_xticks(layers[::step], [f"L{layer}" for layer in layers[::step]])
+    axes.margins(y=0.12)
+    axes.set(
+        title="Layer dynamics: ‖W_U[k]‖ regressed out",
+        xlabel="Layer",
+        ylabel="Partial r(lens vector's length, frequency)",
+        xlim=(-0.6, len(partial) - 0.5),
+    )
+
+
+def _static_geometry(axes: Axes, parts: Decomposition) -> None:
+    r, low, high, spearman = _columns([*parts.initial, parts.static])
+    bars = np.arange(len(r))
+    axes.use_sticky_edges = False
+    band = f"chance (±{parts.chance:.3f})"
+    axes.axhspan(-parts.chance, parts.chance, color=GREY, alpha=0.15, linewidth=0, label=band)
+    axes.bar(bars, r, 0.62, color=[GREY] * len(parts.initial) + [INDIGO])
+    axes.errorbar(bars, r, [r - low, high - r], fmt="none", color=INK, linewidth=0.9, capsize=3)
+    axes.plot(bars + 0.4, spearman, "x", color=GREY, label="Spearman's r")
+    for bar in bars[~np.isnan(r)]:
+        _value(axes, bar, high[bar] if r[bar] > 0 else low[bar], r[bar], INK, above=r[bar] > 0)
+    axes.set_xticks(bars, [*(f"Init, seed {seed}" for seed in bars[:-1]), "Trained"])
+    axes.margins(0.06, 0.12)
+    axes.set(title="Static geometry of W_U", ylabel="r(‖W_U[k]‖, frequency)")
+
+
+def _columns(values: Sequence[Correlation | None]) -> Array:
+    """[4, values]: r, low, high and Spearman's r, with NaN for undefined."""
+    rows = [(c.r, c.low, c.high, c.spearman) if c else (None,) * 4 for c in values]
+    return np.array(rows, float).T
+
+
+def _value(axes: Axes, x: float, y: float, value: float, colour: str, above: bool) -> None:
+    axes.annotate(
+        f"{value:+.3f}",
+        (x, y),
+        xytext=(0, 7 if above else -8),
+        textcoords="offset points",
+        ha="center",
+        va="bottom" if above else "top",
+        color=colour,
+        size=9,
+        weight="bold",
+    )

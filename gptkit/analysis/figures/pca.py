@@ -1,0 +1,164 @@
+"""Words' loadings as rays, their scores as points, and both views of groups by layer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
+
+from gptkit.analysis.figures.placement import fix_layout, place_labels
+from gptkit.analysis.figures.style import GREY, INDIGO, PALE, PALETTE, drawable, new_figure
+from gptkit.analysis.labels import shorten
+from gptkit.analysis.stats.components import Components
+from gptkit.arrays import Array
+
+MAX_LABELS = 30
+
+_MAX_PANELS = 15
+_MAX_VECTOR_MARKS = 2000  # past this, an SVG holds the marks as one image
+
+
+@dataclass(frozen=True)
+class Words:
+    """How each word is marked: its colour is its group's, and its shape tells its token count."""
+
+    labels: Sequence[str]
+    groups: Sequence[str] | None
+    token_counts: Sequence[int]
+
+    @cached_property
+    def palette(self) -> dict[str, str]:
+        """The first groups' colours. Any more share grey."""
+        return dict(zip(dict.fromkeys(self.groups or ()), PALETTE, strict=False))
+
+    @cached_property
+    def colours(self) -> Array:
+        if self.groups is None:
+            return np.full(len(self.labels), INDIGO)
+        return np.array([self.palette.get(group, GREY) for group in self.groups])
+
+    @cached_property
+    def single(self) -> Array:
+        return np.array(self.token_counts) == 1
+
+
+def pca_figure(title: str, words: Words, loadings: Components, scores: Components) -> Figure:
+    figure = new_figure(12, 5.4, title)
+    left, right = figure.subplots(1, 2)
+    ends = loadings.coordinates[:, :2]
+    rays = LineCollection(
+        list(np.stack([np.zeros_like(ends), ends], 1)),
+        colors=words.colours,
+        linewidths=1.3 if len(ends) <= MAX_LABELS else 0.4,
+        alpha=min(1, max(0.03, 2 * MAX_LABELS / len(ends))),
+        rasterized=len(ends) > _MAX_VECTOR_MARKS,
+    )
+    left.add_collection(rays)
+    _panel(left, "Loadings: a ray for each word", words, loadings)
+    _panel(right, "Scores, after removing what the words share", words, scores)
+    low, high = min(0, ends[:, 0].min()), max(0, ends[:, 0].max())
+    left.set_xlim(low - (0.35 if low < -0.1 else 0.03), high + 0.35)
+    _legend(figure, words)
+    fix_layout(figure)
+    _label(left, words, ends, outward=True)
+    _label(right, words, scores.coordinates[:, :2])
+    return figure
+
+
+def layers_figure(
+    title: str,
+    words: Words,
+    layers: Sequence[str],
+    scores: Sequence[Array],
+    by_group: Sequence[float | None],
+    by_token_count: Sequence[float | None],
+) -> Figure:
+    """Separation by layer, above the scores [words, 2] at each layer or at an even choice."""
+    shown = np.unique(np.linspace(0, len(layers) - 1, _MAX_PANELS).round().astype(int))
+    columns = min(len(shown), 7 if len(shown) <= 14 else 5)
+    rows = math.ceil(len(shown) / columns)
+    figure = new_figure(12, 4 + 1.7 * rows, title)
+    top, bottom = figure.subfigures(2, height_ratios=[3.3, 0.4 + 1.7 * rows], squeeze=False).flat
+
+    axes = top.subplots()
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.plot(np.array(by_group, float), "o-", color=INDIGO, label="the groups")
+    if None not in by_token_count:
+        label = "words of one token against longer ones"
+        axes.plot(np.array(by_token_count), "s--", color=GREY, ms=9, mfc="none", label=label)
+    step = math.ceil(len(layers) / 26)
+    axes.set_xticks(range(0, len(layers), step), layers[::step])
+    axes.set(xlabel="Layer", ylabel="Separation (mean silhouette)")
+    axes.grid(axis="y")
+    axes.legend()
+
+    for place, index in enumerate(shown, 1):
+        axes = bottom.add_subplot(rows, columns, place)
+        _marks(axes, words, scores[index], size=22)
+        axes.set(xticks=[], yticks=[], title=layers[index])
+        axes.margins(0.15)
+        axes.spines[:].set(visible=True, color=PALE)
+    _legend(bottom, words)
+    return figure
+
+
+def _panel(axes: Axes, title: str, words: Words, components: Components) -> None:
+    axes.axhline(0, color=PALE, zorder=0)
+    axes.axvline(0, color=PALE, zorder=0)
+    _marks(axes, words, components.coordinates[:, :2], size=36)
+    axes.margins(0.2 if len(words.labels) <= MAX_LABELS else 0.12)
+    first, second = components.ratios[:2]
+    axes.set(
+        title=title,
+        xlabel=f"PC1 ({first:.1%} of the variance)",
+        ylabel=f"PC2 ({second:.1%} of the variance)",
+    )
+
+
+def _marks(axes: Axes, words: Words, points: Array, size: float) -> None:
+    crowding = min(1, math.sqrt(MAX_LABELS / len(points)))
+    for chosen, marker in ((words.single, "o"), (~words.single, "^")):
+        axes.scatter(
+            *points[chosen].T,
+            s=max(3, size * crowding),
+            c=words.colours[chosen],
+            marker=marker,
+            alpha=max(0.45, crowding),
+            linewidths=0,
+            zorder=2,
+            rasterized=len(points) > _MAX_VECTOR_MARKS,
+        )
+
+
+def _label(axes: Axes, words: Words, points: Array, outward: bool = False) -> None:
+    chosen = _spread_out(axes.transData.transform(points), MAX_LABELS)
+    labels = [shorten(drawable(words.labels[index])) for index in chosen]
+    place_labels(axes, points[chosen], labels, words.colours[chosen].tolist(), outward)
+
+
+def _spread_out(points: Array, count: int) -> list[int]:
+    """All the points, or `count` of them, each as far as can be from those before it."""
+    if len(points) <= count:
+        return list(range(len(points)))
+    chosen, distances = [], np.linalg.norm(points - points.mean(0), axis=1)
+    for _ in range(count):
+        chosen.append(int(distances.argmax()))
+        distances = np.minimum(distances, np.linalg.norm(points - points[chosen[-1]], axis=1))
+    return list(dict.fromkeys(chosen))
+
+
+def _legend(figure: Figure | SubFigure, words: Words) -> None:
+    entries = [(shorten(drawable(name)), colour, "s") for name, colour in words.palette.items()]
+    if len(set(words.groups or ())) > len(words.palette):
+        entries.append(("other groups", GREY, "s"))
+    if words.single.any() and not words.single.all():
+        entries += [("one token", GREY, "o"), ("several tokens", GREY, "^")]
+    if entries:
+        handles = [Line2D([], [], color=c, marker=m, linestyle="") for _, c, m in entries]
+        names = [name for name, _, _ in entries]
+        figure.legend(handles, names, loc="outside lower center", ncols=min(len(names), 6))

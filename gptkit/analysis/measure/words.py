@@ -1,0 +1,75 @@
+"""One vector for each word, at any layer."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from gptkit.analysis.measure.weights import embedding
+from gptkit.arrays import Array
+from gptkit.checks import check_choice, check_int
+from gptkit.errors import GptkitError
+from gptkit.progress import track
+from gptkit.runtime.model import Model
+
+# An index of the hidden states, or the token embedding before positions are added.
+Layer = int | Literal["static"]
+
+MAX_WORD_CHARS = 200
+
+_POOLINGS: dict[str, Callable[[Array], Array]] = {
+    "mean": lambda states: states.mean(-2),
+    "first": lambda states: states[..., 0, :],
+    "last": lambda states: states[..., -1, :],
+}
+_WORDS_AT_ONCE = 256
+
+
+def check_layer(model: Model, layer: object) -> Layer:
+    """`static`, or a hidden state's index. A negative one counts from the end."""
+    if layer == "static":
+        return "static"
+    states = model.config.n_layer + 1
+    return check_int("layer, unless it is static,", layer, -states, states - 1) % states
+
+
+def encode_word(model: Model, word: str) -> list[int]:
+    """A word's ids, as typed."""
+    if len(word) > MAX_WORD_CHARS:
+        raise GptkitError(
+            f"{word[:20]!r}... has {len(word):,} characters, and a word may have {MAX_WORD_CHARS}."
+        )
+    if not (ids := model.encode(word)):
+        raise GptkitError(f"The word {word!r} has no tokens. Give one with letters in it.")
+    return ids
+
+
+def word_vectors(
+    model: Model,
+    words: Sequence[Sequence[int]],
+    layers: Sequence[Layer],
+    pooling: str = "mean",
+    start_token: bool = False,
+) -> Array:
+    """Pool the states of each word's own tokens: [layers, words, width]."""
+    pool = _POOLINGS[check_choice("pooling", pooling, _POOLINGS)]
+    vectors = np.empty((len(layers), len(words), model.config.n_embd), np.float32)
+    if "static" in layers:
+        rows = embedding(model)
+        vectors[layers.index("static")] = [pool(rows[list(ids)]) for ids in words]
+    slots = [slot for slot, layer in enumerate(layers) if layer != "static"]
+    if not slots:
+        return vectors
+
+    if start_token and model.config.bos_token_id is None:
+        raise GptkitError("This model has no start token. Leave that option out.")
+    start = model.prompt_ids("") if start_token else []
+    hidden = [layers[slot] for slot in slots]
+    # Words of one length share a batch, which then has no padding.
+    order = sorted(range(len(words)), key=lambda word: len(words[word]))
+    for first in track(range(0, len(order), _WORDS_AT_ONCE), "Embedding words"):
+        batch = order[first : first + _WORDS_AT_ONCE]
+        outputs = model.forward_batch([[*start, *words[word]] for word in batch], logits="none")
+        for word, output in zip(batch, outputs, strict=True):
+            vectors[slots, word] = pool(output.hidden_states[hidden, len(start) :])
+    return vectors
