@@ -182,6 +182,10 @@ class Bundle:
                 "rounded. This needs the model's own weights: use its fp32 bundle, which "
                 f"`gptkit export {self.manifest.source}` writes."
             )
+        return self._mapped
+
+    @cached_property
+    def _mapped(self) -> Weights:
         import onnx
 
         graph = onnx.load(self.path(Graph.STANDARD), load_external_data=False).graph

@@ -52,6 +52,14 @@ def layer_norm(config: Config, weights: Weights, name: str, x: Array) -> Norm:
     return Norm(unit, deviation, unit * weights[f"{name}.weight"] + weights[f"{name}.bias"])
 
 
+def linear(weights: Weights, name: str, x: Array) -> Array:
+    """Apply the linear layer called `name` to x: [..., inputs], as one matrix product."""
+    flat = x.reshape(-1, x.shape[-1]) @ weights[f"{name}.weight"]
+    flat += weights[f"{name}.bias"]
+    outputs: Array = flat.reshape(*x.shape[:-1], -1)
+    return outputs
+
+
 def activate(config: Config, x: Array) -> Array:
     """The MLP's non-linearity."""
     if config.activation == "relu":
@@ -69,25 +77,23 @@ def activate(config: Config, x: Array) -> Array:
 def run_block(config: Config, weights: Weights, layer: int, x: Array) -> BlockTrace:
     """Run block `layer` on x: [batch, tokens, width]."""
     batch, tokens, _ = x.shape
+    block = f"h.{layer}"
 
-    def linear(name: str, inputs: Array) -> Array:
-        name = f"h.{layer}.{name}"
-        flat = inputs.reshape(batch * tokens, -1) @ weights[f"{name}.weight"]
-        outputs: Array = flat.reshape(batch, tokens, -1) + weights[f"{name}.bias"]
-        return outputs
-
-    ln_1 = layer_norm(config, weights, f"h.{layer}.ln_1", x)
-    packed = linear("attn.c_attn", ln_1.output).reshape(batch, tokens, 3, config.n_head, -1)
+    ln_1 = layer_norm(config, weights, f"{block}.ln_1", x)
+    packed = linear(weights, f"{block}.attn.c_attn", ln_1.output).reshape(
+        batch, tokens, 3, config.n_head, -1
+    )
     query, key, value = packed.transpose(2, 0, 3, 1, 4)
-    scores = query @ key.swapaxes(-1, -2) * config.attention_scale(layer)
-    scores = np.where(np.tri(tokens, dtype=bool), scores, -np.inf)
-    pattern = np.exp(scores - scores.max(-1, keepdims=True))
+    scores = (query * config.attention_scale(layer)) @ key.swapaxes(-1, -2)
+    scores += np.triu(np.full((tokens, tokens), -np.inf, scores.dtype), 1)
+    scores -= scores.max(-1, keepdims=True)
+    pattern = np.exp(scores, out=scores)
     pattern /= pattern.sum(-1, keepdims=True)
     attended = (pattern @ value).transpose(0, 2, 1, 3).reshape(x.shape)
-    x = x + linear("attn.c_proj", attended)
+    x = x + linear(weights, f"{block}.attn.c_proj", attended)
 
-    ln_2 = layer_norm(config, weights, f"h.{layer}.ln_2", x)
-    inner = linear("mlp.c_fc", ln_2.output)
+    ln_2 = layer_norm(config, weights, f"{block}.ln_2", x)
+    inner = linear(weights, f"{block}.mlp.c_fc", ln_2.output)
     activated = activate(config, inner)
-    output = x + linear("mlp.c_proj", activated)
+    output = x + linear(weights, f"{block}.mlp.c_proj", activated)
     return BlockTrace(ln_1, query, key, value, pattern, attended, ln_2, inner, activated, output)

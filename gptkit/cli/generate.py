@@ -77,6 +77,7 @@ def command(
     Examples:
       gptkit generate "The T in GPT stands for" -n 6
       gptkit generate "Once upon a time" --temperature 0.8 --top-k 40 --seed 1
+      gptkit generate "I think this restaurant is" --steer " terrible" " wonderful"
       gptkit generate --prompts prompts.txt --precision int8 --json
     """
     from gptkit.cli.states_file import StatesFile

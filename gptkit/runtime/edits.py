@@ -56,14 +56,17 @@ def check_edits(edits: Sequence[Edit], config: Config, length: int) -> None:
             check_int("A head", edit.head, 0, config.n_head - 1)
             continue
         check_int("An edit's layer", edit.layer, 0, config.n_layer)
-        positions, vector = _target(edit)
+        wanted = f"An edit's vector must be {config.n_embd} finite numbers, the model's width."
+        try:
+            positions, vector = _target(edit)
+        except (TypeError, ValueError):
+            raise GptkitError(wanted) from None
+        if vector.shape != (config.n_embd,) or not np.isfinite(vector).all():
+            raise GptkitError(f"{wanted} This one has shape {vector.shape}.")
+        if not isinstance(positions, Sequence | np.ndarray | None):
+            raise GptkitError(f"An edit's positions must be a list, not {positions!r}.")
         for position in () if positions is None else positions:
             check_int("An edit's position", position, 0, length - 1)
-        if vector.shape != (config.n_embd,) or not np.isfinite(vector).all():
-            raise GptkitError(
-                f"An edit's vector must be {config.n_embd} finite numbers, the model's width. "
-                f"This one has shape {vector.shape}."
-            )
 
 
 def edit_inputs(

@@ -21,7 +21,7 @@ from gptkit.runtime.results import Completion, Forward, Piece, Score
 from gptkit.runtime.scoring import perplexity, score_windows
 
 MAX_THREADS = 1024
-_POOLINGS = {"mean": slice(None), "first": slice(1), "last": slice(-1, None)}
+POOLINGS = {"mean": slice(None), "first": slice(1), "last": slice(-1, None)}
 
 
 class Model:
@@ -123,7 +123,7 @@ class Model:
         """
         layers = self.config.n_layer
         layer = check_int("layer", layer, -layers - 1, layers) % (layers + 1)
-        pooled = _POOLINGS[check_choice("pooling", pooling, _POOLINGS)]
+        pooled = POOLINGS[check_choice("pooling", pooling, POOLINGS)]
         start = self.prompt_ids("") if start_token else []
         rows = []
         for text in prompting.checked_prompts(texts):

@@ -59,7 +59,7 @@ class Piece:
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """How well a model predicts a text. Nothing comes before the first token, so it has no score."""
+    """How well a model predicts a text. The first token follows nothing, so it has no score."""
 
     token_ids: Array = field(repr=False)  # [n_tokens + 1]
     log_probs: Array = field(repr=False)  # [n_tokens], natural logarithms, for token_ids[1:]
