@@ -9,6 +9,13 @@ from typing import Any
 
 import platformdirs
 
+# The folders of the cache. Anything else in it may be the user's, and is never listed or removed.
+BUNDLES = "bundles"
+LENSES = "lenses"
+COREML = "coreml"
+MEMOS = "memos"
+LOCKS = "locks"
+
 
 def home() -> Path:
     """The cache folder: `GPTKIT_HOME`, else the user's own."""
@@ -37,4 +44,4 @@ def remember(key: str, value: object) -> None:
 
 
 def _memo(key: str) -> Path:
-    return home() / "memos" / f"{key}.json"
+    return home() / MEMOS / f"{key}.json"

@@ -67,7 +67,7 @@ def check_apart(destination: Path, sources: Iterable[Path]) -> None:
 def _check_free(destination: Path, force: bool) -> None:
     if not destination.exists():
         return
-    if bundle.is_bundle(destination):
+    if _is_bundle(destination):
         if not force:
             raise GptkitError(
                 f"{destination} already holds a bundle. Replace it with --force, or choose another "
@@ -87,7 +87,7 @@ def _check_free(destination: Path, force: bool) -> None:
 
 def _swap(workspace: Path, destination: Path, force: bool) -> None:
     new = workspace / "new"
-    if force and bundle.is_bundle(destination):
+    if force and _is_bundle(destination):
         for name in sorted(_own_files(new) - _own_files(destination)):
             if os.path.lexists(destination / name):
                 raise GptkitError(
@@ -114,7 +114,7 @@ def _swap(workspace: Path, destination: Path, force: bool) -> None:
 def _settle(workspace: Path, destination: Path) -> None:
     """Empty a workspace, deleting only what gptkit wrote."""
     old, new = workspace / "old", workspace / "new"
-    if old.exists() and not destination.exists():
+    if old.exists() and new.exists() and not destination.exists():
         old.rename(destination)
     elif old.exists():
         _move_others(old, destination, {old / name for name in _own_files(old)})
@@ -134,8 +134,18 @@ def _move_others(old: Path, new: Path, own: set[Path]) -> None:
         target = new / path.name
         while os.path.lexists(target):
             target = target.with_name(f"{target.name}.kept")
-        new.mkdir(exist_ok=True)
+        new.mkdir(parents=True, exist_ok=True)
         path.rename(target)
+
+
+def _is_bundle(folder: Path) -> bool:
+    """A file that only has the manifest's name is too little reason to replace its neighbours."""
+    if not bundle.is_bundle(folder):
+        return False
+    try:
+        return bool(bundle.read_manifest(folder))
+    except GptkitError:
+        return (folder / bundle.WEIGHTS).is_file()
 
 
 def _own_files(folder: Path) -> set[str]:

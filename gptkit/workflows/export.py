@@ -9,6 +9,7 @@ from gptkit.export.checkpoint import read_checkpoint
 from gptkit.export.checkpoint.source import ModelName, locate, short_name
 from gptkit.export.staging import check_apart, staged
 from gptkit.workflows.build import build_bundle
+from gptkit.workflows.verify import require_transformers, verify_bundle
 
 
 def export_model(
@@ -37,8 +38,12 @@ def export_model(
         )
     destination = Path(os.path.expanduser(output))  # noqa: PTH111 (Path's form raises on odd names)
     check_apart(destination, [location] if isinstance(location, Path) else [])
+    if verify:
+        require_transformers()
     with staged(destination, force) as folder:
         checkpoint = read_checkpoint(location, tokenizer)
         check_apart(destination, checkpoint.stamps)
         build_bundle(checkpoint, folder, precision, draft=draft)
+        if verify:
+            verify_bundle(folder, checkpoint)
     return destination

@@ -12,6 +12,7 @@ import json
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from gptkit import cache
 from gptkit.bundle import FORMAT_VERSION, Bundle, is_bundle, write_json
@@ -22,8 +23,15 @@ from gptkit.export.checkpoint import read_checkpoint
 from gptkit.export.checkpoint.source import ModelName, Stamp, locate, short_name, stamp
 from gptkit.progress import log
 
-BUNDLES = "bundles"
-RECORD = "source.json"
+_RECORD = "source.json"
+
+
+class Record(NamedTuple):
+    """The contents of `source.json`."""
+
+    model: str
+    precision: str
+    files: list[str]
 
 
 def open_bundle(model: ModelName, precision: str | None = None) -> Bundle:
@@ -39,8 +47,9 @@ def open_bundle(model: ModelName, precision: str | None = None) -> Bundle:
         if precision in (None, bundle.precision):
             return bundle
     precision = precision or "fp32"
-    key = cache.key_of(identity(location), precision, FORMAT_VERSION)
-    entry = cache.home() / BUNDLES / f"{short_name(location).lower()[:40]}-{precision}-{key}"
+    key = cache.key_of(_identity(location), precision, FORMAT_VERSION)
+    name = f"{short_name(location).lower()[:40]}-{precision}-{key}"
+    entry = cache.home() / cache.BUNDLES / name
     with contextlib.suppress(GptkitError):  # damage is dealt with under the lock
         if cached := _current(entry):
             return cached
@@ -53,7 +62,7 @@ def open_bundle(model: ModelName, precision: str | None = None) -> Bundle:
         return _export(location, precision, entry)
 
 
-def identity(location: Path | str) -> str:
+def _identity(location: Path | str) -> str:
     """One spelling for each model. The Hub ignores case."""
     return location.lower() if isinstance(location, str) else str(location)
 
@@ -65,11 +74,11 @@ def locked(entry: Path) -> Iterator[None]:
 
     try:
         # The lock's file is never deleted, since two processes could then each hold one.
-        lock = FileLock(cache.home() / "locks" / f"{entry.name}.lock")
+        lock = FileLock(cache.home() / cache.LOCKS / f"{entry.name}.lock")
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            log.info("Waiting for another process that is exporting the same model.")
+            log.info("Waiting for another process to finish exporting the same model.")
             lock.acquire()
         try:
             yield
@@ -82,12 +91,19 @@ def locked(entry: Path) -> Iterator[None]:
         ) from None
 
 
-def _current(entry: Path) -> Bundle | None:
+def read_record(entry: Path) -> Record | None:
+    """What `entry` was exported from, unless its export was killed before it could say."""
     try:
-        files = [Path(file) for file in json.loads((entry / RECORD).read_bytes())["files"]]
-    except (OSError, ValueError, KeyError, TypeError):
+        return Record(**json.loads((entry / _RECORD).read_bytes()))
+    except (OSError, ValueError, TypeError):
         return None
-    folder = entry / _state({file: stamp(file) for file in files})
+
+
+def _current(entry: Path) -> Bundle | None:
+    record = read_record(entry)
+    if record is None:
+        return None
+    folder = entry / _state({file: stamp(file) for file in map(Path, record.files)})
     return Bundle(folder) if folder.exists() else None
 
 
@@ -104,9 +120,9 @@ def _export(location: Path | str, precision: str, entry: Path) -> Bundle:
     shutil.rmtree(entry, ignore_errors=True)  # out of date, damaged, or left by a killed export
     entry.mkdir(parents=True, exist_ok=True)
     folder = entry / _state(checkpoint.stamps)
-    files = [str(file) for file in checkpoint.stamps]
+    record = Record(str(location), precision, list(map(str, checkpoint.stamps)))
     try:
-        write_json(entry / RECORD, {"model": str(location), "precision": precision, "files": files})
+        write_json(entry / _RECORD, record._asdict())
         with staged(folder) as staging:
             build_bundle(checkpoint, staging, precision)
     except BaseException:

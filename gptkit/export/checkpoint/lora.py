@@ -4,7 +4,6 @@ import math
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from gptkit.export.checkpoint.tensors import LazyTensor, Tensors
 from gptkit.export.checkpoint.weights import EMBEDDING, HEAD, listed, read_tensors, with_plain_names
 
 CONFIG = "adapter_config.json"
+_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
 _APPLIED = {"r", "lora_alpha", "alpha_pattern", "use_rslora", "use_dora", "lora_bias"}
 # These describe the training, or choose tensors, which the weights file shows for itself.
@@ -25,10 +25,12 @@ _PASSIVE = {
     *("base_model_name_or_path", "lora_dropout", "init_lora_weights", "eva_config", "bias"),
     *("target_modules", "exclude_modules", "modules_to_save", "rank_pattern", "fan_in_fan_out"),
     *("layers_to_transform", "layers_pattern", "megatron_core", "qalora_group_size"),
+    "ensure_weight_tying",
 }
 # Other ways to start an adapter (PiSSA, OLoRA, LoftQ) also change the base model's weights.
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 
+_WRAPPED = re.compile(r"\.(base_layer|original_module|modules_to_save)\.")
 _PART = re.compile(r"(.+)\.lora_(?:embedding_)?(A|B|B\.bias|magnitude_vector)(?:\.weight)?")
 
 
@@ -70,20 +72,21 @@ class Adapter:
 
     def merge(self, config: Config, base: Tensors) -> tuple[Config, Tensors]:
         """The base model with this adapter's changes: what peft computes before any merging."""
-        file = self._source.first("adapter_model.safetensors", "adapter_model.bin")
-        stored = with_plain_names(
-            read_tensors(self._source.path(file or "adapter_model.safetensors"))
-        )
+        file = self._source.first(*_WEIGHT_FILES) or _WEIGHT_FILES[0]
+        retrained = [
+            name.rpartition(".")[2] for name in self._settings.get("modules_to_save") or ()
+        ]
         tensors = dict(base)
         updates: dict[str, Tensors] = {}
         copies: Tensors = {}
-        for name, tensor in stored.items():
+        for stored, tensor in with_plain_names(read_tensors(self._source.path(file))).items():
+            name = _WRAPPED.sub(".", stored)
+            is_copy = name.removesuffix(".weight") in retrained and "original_module" not in stored
             if part := _PART.fullmatch(name):
                 updates.setdefault(part[1], {})[part[2]] = tensor
-            elif name in (EMBEDDING, HEAD) and self._is_copied(name):
+            elif is_copy and name in (EMBEDDING, HEAD):
                 copies[name] = tensor
             else:  # a trained bias, a retrained layer, or an embedding that was resized
-                name = name.replace(".base_layer.", ".")
                 tensors[config.unembedding if name == HEAD else name] = tensor
 
         # When peft trains a copy or an update of one of a tied pair, the other stays as it was.
@@ -92,14 +95,8 @@ class Adapter:
             config = replace(config, tie_word_embeddings=False)
         for module, parts in updates.items():
             tensors |= self._updated(module, parts, tensors)
-        rows = tensors[EMBEDDING].shape[0]
+        rows = math.prod(tensors[EMBEDDING].shape[:1])
         return Config.from_dict({**config.to_dict(), "vocab_size": rows}), tensors
-
-    def _is_copied(self, name: str) -> bool:
-        return any(
-            name.removesuffix(".weight") == module.rpartition(".")[2]
-            for module in self._settings.get("modules_to_save") or ()
-        )
 
     def _updated(self, module: str, parts: Tensors, tensors: Tensors) -> Tensors:
         """`module`'s weight plus scale * B A, for A: [rank, inputs] and B: [outputs, rank]."""
@@ -109,14 +106,14 @@ class Adapter:
         is_head = module == "lm_head"  # the one layer that is stored as [outputs, inputs]
         layer = weight.transposed() if is_head else weight
         rank, magnitude = math.prod(a.shape[:1]), parts.get("magnitude_vector")
-        if not rank or (a.shape, b.shape) != ((rank, layer.shape[0]), (layer.shape[-1], rank)):
+        inputs, outputs = layer.shape[0], layer.shape[-1]
+        fits = rank and a.shape == (rank, inputs) and b.shape == (outputs, rank)
+        if not fits or (magnitude and math.prod(magnitude.shape) != outputs):
             raise GptkitError(
                 f"The adapter's update of {module} does not fit its base model. "
                 f"Check base_model_name_or_path in {self._source.path(CONFIG)}."
             )
-        scale = self._alpha(module) / (
-            math.sqrt(rank) if self._settings.get("use_rslora") else rank
-        )
+        scale = self._scale(module, rank)
 
         def read() -> Array:
             merged: Array = a.read().T @ (scale * b.read().T)
@@ -135,15 +132,16 @@ class Adapter:
             )
         return updated
 
-    def _alpha(self, module: str) -> float:
-        alpha: Any = self._settings.get("lora_alpha", 8)
-        for pattern, value in (self._settings.get("alpha_pattern") or {}).items():
-            if re.fullmatch(
-                rf"(.*\.)?({pattern})", f"transformer.{module}" if module != "lm_head" else module
-            ):
-                alpha = value
-                break
-        return check_number("The adapter's lora_alpha", alpha, 0, 1e9)
+    def _scale(self, module: str, rank: int) -> float:
+        full_name = module if module == "lm_head" else f"transformer.{module}"
+        try:
+            patterns = (self._settings.get("alpha_pattern") or {}).items()
+            own = [alpha for key, alpha in patterns if re.fullmatch(rf"(.*\.)?({key})", full_name)]
+        except (re.error, AttributeError):
+            raise self._cannot_merge("its alpha_pattern cannot be read") from None
+        alpha = own[0] if own else self._settings.get("lora_alpha", 8)
+        divisor = math.sqrt(rank) if self._settings.get("use_rslora") else rank
+        return check_number("The adapter's lora_alpha", alpha, 0, 1e9) / divisor
 
     def _cannot_merge(self, reason: str) -> GptkitError:
         return GptkitError(

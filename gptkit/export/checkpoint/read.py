@@ -1,19 +1,15 @@
 """Tell what kind of checkpoint a name stands for, and put its parts together."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from gptkit import bundle
-from gptkit.arrays import Array
 from gptkit.config import Config
 from gptkit.errors import GptkitError
 from gptkit.export.checkpoint import lora, nanogpt, pretrained
 from gptkit.export.checkpoint.model import Checkpoint
 from gptkit.export.checkpoint.source import Folder, ModelName, Source, Stamp, locate
-from gptkit.export.checkpoint.tensors import LazyTensor, LazyWeights, TensorFile, Tensors
+from gptkit.export.checkpoint.tensors import LazyWeights, TensorFile, Tensors
 from gptkit.export.checkpoint.vocabulary import (
     CHARACTERS,
     Vocabulary,
@@ -51,6 +47,13 @@ class _Reader:
             return self._nanogpt(source, location.name)
         if isinstance(source, Folder) and source.has(bundle.MANIFEST):
             return self._bundle(source)
+        if source.has(bundle.WEIGHTS) and source.has(bundle.Graph.PROBE.file):
+            raise GptkitError(
+                f"The bundle {source.label} is damaged: {bundle.MANIFEST} is missing. "
+                "Copy it again, or delete it and export it again."
+                if isinstance(source, Folder)
+                else f"{source.label} is a bundle. Download it, and name its folder."
+            )
         if source.has(lora.CONFIG):
             return self._adapter(source)
         if source.first(pretrained.CONFIG, nanogpt.FILE) == nanogpt.FILE:
@@ -97,15 +100,7 @@ class _Reader:
     def _bundle(self, source: Folder) -> Checkpoint:
         opened = bundle.Bundle(source.folder)
         file = TensorFile(source.path(bundle.WEIGHTS))
-
-        def read(name: str) -> Array:
-            file.check_unchanged()
-            return np.array(opened.weights()[name])  # a copy, so that the mapping is let go
-
-        tensors = {
-            name: LazyTensor(values.shape, partial(read, name))
-            for name, values in opened.weights().items()
-        }
+        tensors = {name: file.unmapped(values) for name, values in opened.weights().items()}
         source.path(bundle.CONFIG)  # so that a change to it is noticed
         vocabulary = self._vocabulary(opened.config, source)
         checkpoint = self._checkpoint(source, opened.config, tensors, vocabulary)

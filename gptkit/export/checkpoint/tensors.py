@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -95,12 +96,18 @@ class TensorFile:
 
         return LazyTensor(tuple(shape), read, dtype)
 
+    def unmapped(self, view: Array) -> LazyTensor:
+        """The tensor that `view` shows, where `view` is a part of a mapping of this whole file."""
+        mapping: Any = view.base
+        start = view.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+        return self.tensor(view.dtype.name, view.shape, range(start, start + view.nbytes))
+
     def damaged(self, problem: str) -> GptkitError:
         return GptkitError(
             f"{self.path} is cut off or damaged: {problem}. Download or copy it again."
         )
 
-    def check_unchanged(self) -> None:
+    def _check_unchanged(self) -> None:
         if stamp(self.path) != self._stamp:
             raise GptkitError(
                 f"{self.path} changed while it was being read. If training is still writing it, "
@@ -111,7 +118,7 @@ class TensorFile:
         try:
             values = np.fromfile(self.path, _FLOATS[dtype], count, offset=offset)
         finally:
-            self.check_unchanged()
+            self._check_unchanged()
         if dtype == "bfloat16":
             widened: Array = np.left_shift(values, 16, dtype=np.uint32)
             return widened.view(np.float32)

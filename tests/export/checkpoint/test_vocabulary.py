@@ -1,0 +1,128 @@
+import json
+import shutil
+
+import pytest
+import transformers
+from huggingface_hub import hf_hub_download
+
+from gptkit import GptkitError
+from gptkit.defaults import DEFAULT_MODEL
+from gptkit.export.checkpoint import read_checkpoint
+from gptkit.tokenizer import Tokenizer
+from tests import tiny
+from tests.export.checkpoint.support import assert_refused, edit_json, exported
+
+TEXT = "Hi <user> caféine , it's #1 ##[PAD]<|endoftext|> 東京\n\n  x"
+PAIR = ("vocab.json", "merges.txt")
+ADDED = {"[PAD]": 50257, "<user>": 50258, "caféine": 50259}
+
+
+@pytest.fixture(scope="module")
+def stock():
+    return {name: hf_hub_download(DEFAULT_MODEL, name) for name in (*PAIR, "tokenizer.json")}
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """A model of 50,304 rows with no tokenizer."""
+    model = tiny.make_model(vocab_size=50304, n_embd=8, n_layer=1, n_head=1, eos_token_id=50256)
+    model.save_pretrained(tmp_path / "bare")
+    return tmp_path / "bare"
+
+
+def ids_of(folder, text=TEXT, **options):
+    checkpoint = read_checkpoint(folder, **options)
+    return Tokenizer(checkpoint.tokenizer, checkpoint.config.vocab_size).encode(text)
+
+
+def expected_ids(folder, text=TEXT):
+    return transformers.AutoTokenizer.from_pretrained(folder).encode(text, add_special_tokens=False)
+
+
+@pytest.mark.parametrize("files", [PAIR, ["tokenizer.json"]])
+@pytest.mark.parametrize("settings", [None, {"add_prefix_space": True, "pad_token": "[PAD]"}])
+def test_each_layout_gives_the_ids_of_transformers(bare, stock, files, settings):
+    for name in files:
+        shutil.copy(stock[name], bare / name)
+    if settings:
+        (bare / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert ids_of(bare) == expected_ids(bare)
+
+
+@pytest.mark.parametrize("version", ["4.30", "4.46"])
+def test_added_tokens_as_transformers_4_saved_them(bare, stock, version):
+    for name in PAIR:
+        shutil.copy(stock[name], bare / name)
+    (bare / "added_tokens.json").write_text(json.dumps(dict(sorted(ADDED.items()))))
+    roles = {"pad_token": {"content": "[PAD]"}, "additional_special_tokens": ["<user>"]}
+    (bare / "special_tokens_map.json").write_text(json.dumps(roles))
+    if version == "4.46":
+        table = {n: {"content": t, "lstrip": t == "<user>"} for t, n in ADDED.items()}
+        settings = {"added_tokens_decoder": table, "pad_token": "[PAD]"}
+        (bare / "tokenizer_config.json").write_text(json.dumps(settings))
+    ids = ids_of(bare)
+    assert ids == expected_ids(bare)
+    assert [ids.count(token) for token in ADDED.values()] == [1, 1, 1]
+
+    (bare / "tokenizer_config.json").unlink(missing_ok=True)
+    edit_json(bare / "added_tokens.json", **{"caféine": 50300})
+    assert_refused(bare, "'caféine' cannot have the id 50300")
+
+
+def test_merges_saved_on_windows_give_the_same_ids(bare, stock):
+    for name in PAIR:
+        shutil.copy(stock[name], bare / name)
+    clean = ids_of(bare)
+    lines = (bare / "merges.txt").read_text("utf-8").splitlines()
+    (bare / "merges.txt").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    assert ids_of(bare) == clean
+
+
+def test_a_wordpiece_vocabulary_is_converted_by_transformers(folder):
+    (folder / "tokenizer.json").unlink()
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "東", "京", "cat", "##s"]
+    (folder / "vocab.txt").write_text("\n".join(words), "utf-8")
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}')
+    assert ids_of(folder, "東京 Cats") == [5, 6, 7, 8]
+
+
+def test_no_tokenizer_fails_until_one_is_named(bare, stock, tmp_path):
+    assert_refused(bare, "no tokenizer.*--tokenizer gpt2")
+    assert ids_of(bare, " Paris", tokenizer="gpt2") == [6342]
+    shutil.copy(stock["tokenizer.json"], tmp_path / "mine.json")
+    assert ids_of(bare, " Paris", tokenizer=tmp_path / "mine.json") == [6342]
+
+
+@pytest.mark.parametrize(("present", "absent"), [PAIR, PAIR[::-1]])
+def test_half_of_the_pair_names_the_other(bare, stock, present, absent):
+    shutil.copy(stock[present], bare / present)
+    assert_refused(bare, f"has no {absent}")
+
+
+def test_the_empty_tokenizer_that_transformers_makes_up_is_refused(bare):
+    transformers.GPT2Tokenizer().save_pretrained(bare)
+    assert_refused(bare, "is empty.*--tokenizer")
+
+
+def test_a_tokenizer_of_another_size_is_warned_of(bare, folder, caplog):
+    read_checkpoint(bare, tokenizer=folder)
+    assert "has 257 tokens, but the model has rows for 50,304" in caplog.text
+
+
+def test_spare_rows_are_never_generated(tmp_path):
+    reference = tiny.make_model(vocab_size=2 * tiny.VOCAB)
+    model = exported(tiny.save(reference, tmp_path / "padded"))
+    assert tiny.run(reference, range(100))[0].argmax(-1).max() >= tiny.VOCAB
+    for options in ({}, {"temperature": 2.0, "seed": 0}):
+        done = model.generate("a", max_new_tokens=100, ignore_eos=True, **options)
+        assert max(done.token_ids) < model.tokenizer.size == tiny.VOCAB
+
+
+def test_a_token_with_no_row_fails_only_when_it_is_used(folder):
+    tokenizer = tiny.byte_tokenizer()
+    tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+    tokenizer.save_pretrained(folder)
+    model = exported(folder)
+    assert len(model.encode("PAD")) == 3
+    with pytest.raises(GptkitError, match=r"'\[PAD\]' \(id 257\) has no row"):
+        model.generate("a[PAD]")
