@@ -1,0 +1,1 @@
+"""Timing models, each in a process of its own."""

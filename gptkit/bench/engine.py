@@ -1,0 +1,33 @@
+"""A model as a `Worker` drives it. The peers in benchmarks/ have the same methods."""
+
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from gptkit.arrays import Array
+from gptkit.bundle import Bundle
+from gptkit.runtime.model import Model
+
+
+class Engine:
+    def __init__(self, path: str, threads: int | None, provider: str, speculate: bool) -> None:
+        self._model = Model(Bundle(Path(path)), provider, threads, speculate)
+
+    def first_token(self, prompt: str | list[int]) -> str:
+        return self._model.generate(prompt, max_new_tokens=1).text
+
+    def generate(self, prompts: list[list[int]], count: int, **options: Any) -> list[list[int]]:
+        """Exactly `count` new tokens for each prompt."""
+        options |= {"max_new_tokens": count, "ignore_eos": True}
+        if len(prompts) == 1:
+            return [list(self._model.generate(prompts[0], **options).token_ids)]
+        return [list(done.token_ids) for done in self._model.generate_batch(prompts, **options)]
+
+    def logits(self, ids: list[int]) -> Array:
+        """[tokens, vocab]"""
+        return self._model.forward(ids).logits
+
+    def version(self) -> str:
+        """Of ONNX Runtime, which may differ from one environment to the next."""
+        return str(onnxruntime.__version__)
