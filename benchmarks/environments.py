@@ -1,12 +1,13 @@
-"""Python environments under `.envs/`, for packages that cannot be installed beside gptkit's own."""
+"""Environments under `.envs/`, for packages that cannot be installed beside gptkit's own."""
 
 import json
 import os
+import shutil
 import site
 import subprocess
 import sys
 import venv
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -33,18 +34,11 @@ class Environment:
         """Its interpreter. It is built on first use, and again when its description changes."""
         folder = ENVIRONMENTS / self.name
         python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-        stamp = folder / "built-from.json"
-        description = json.dumps([asdict(self), sys.prefix, sys.version])
-        ENVIRONMENTS.mkdir(exist_ok=True)
-        with FileLock(ENVIRONMENTS / f"{self.name}.lock"):
-            if not stamp.is_file() or stamp.read_text() != description:
-                self._build(folder, python)
-                stamp.write_text(description)
+        _keep(folder, [asdict(self), sys.prefix, sys.version], lambda: self._build(folder, python))
         return python
 
     def _build(self, folder: Path, python: Path) -> None:
-        print(f"Building the environment {folder}", file=sys.stderr)
-        venv.create(folder, clear=True, symlinks=os.name != "nt")
+        venv.create(folder, symlinks=os.name != "nt")
         if self.layered:
             own = next(folder.glob("**/site-packages"))
             lines = [f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages()]
@@ -68,7 +62,31 @@ class Environment:
         )
 
 
+def node_project(name: str, *packages: str) -> Path:
+    """A folder in which Node finds `packages`."""
+    folder = ENVIRONMENTS / name
+    # The install scripts only download binaries for GPUs.
+    options = ["--ignore-scripts", "--no-audit", "--no-fund", "--prefix", str(folder)]
+    command = [shutil.which("npm") or "npm", "install", *options, *packages]
+    _keep(folder, packages, lambda: subprocess.run(command, stdout=sys.stderr, check=True))
+    return folder
+
+
+def _keep(folder: Path, description: object, build: Callable[[], object]) -> None:
+    """Build in an empty `folder`, unless a build of the same description finished there."""
+    stamp, wanted = folder / "built-from.json", json.dumps(description)
+    ENVIRONMENTS.mkdir(exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not stamp.is_file() or stamp.read_text() != wanted:
+            print(f"Building {folder}", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            build()
+            stamp.write_text(wanted)
+
+
 # It holds transformers below 4.58.
 OPTIMUM = Environment("optimum", ("optimum-onnx[onnxruntime]==0.1.0",), layered=True)
 # It unpacks under the name `onnxruntime`, and so hides the ordinary package.
 OPENVINO = Environment("openvino", ("onnxruntime-openvino==1.24.1",), layered=True)
+GENAI = Environment("genai", ("onnxruntime-genai==0.18.0",))
