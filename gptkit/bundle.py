@@ -118,7 +118,7 @@ class Manifest:
 
 
 def write_json(path: Path, contents: object) -> None:
-    path.write_text(json.dumps(contents, indent=2) + "\n", encoding="utf-8")
+    path.write_text(json.dumps(contents, indent=2) + "\n", encoding="utf-8", newline="\n")
 
 
 def describe_file(path: Path) -> dict[str, Any]:
@@ -202,17 +202,22 @@ class Bundle:
         }
 
     def _read(self, name: str) -> bytes:
+        """A JSON file, which git may have given other line endings."""
         try:
-            return (self.folder / name).read_bytes()
+            contents = (self.folder / name).read_bytes()
         except OSError as error:
             raise GptkitError(f"Cannot read {self.folder / name}: {error.strerror}.") from None
+        digests = (hashlib.sha256(form) for form in (contents, contents.replace(b"\r\n", b"\n")))
+        if all(found.hexdigest() != self.manifest.files[name]["sha256"] for found in digests):
+            raise _damaged(self.folder, f"{name} does not match its checksum")
+        return contents
 
     def _check_file(self, name: str) -> None:
         path, entry = self.folder / name, self.manifest.files[name]
         if not path.is_file():
             raise _damaged(self.folder, f"{name} is missing")
         if path.suffix == ".json":
-            return  # these are parsed, and git may change their line endings
+            return  # `_read` checks those that gptkit uses; users may edit the other loaders' files
         if not path.resolve().is_relative_to(self.folder.resolve()):
             raise _damaged(self.folder, f"{name} is a link to a file outside it")
         stat = path.stat()

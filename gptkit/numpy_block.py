@@ -56,7 +56,7 @@ def linear(weights: Weights, name: str, x: Array) -> Array:
     """Apply the linear layer called `name` to x: [..., inputs], as one matrix product."""
     flat = x.reshape(-1, x.shape[-1]) @ weights[f"{name}.weight"]
     flat += weights[f"{name}.bias"]
-    outputs: Array = flat.reshape(*x.shape[:-1], -1)
+    outputs: Array = flat.reshape(*x.shape[:-1], flat.shape[1])
     return outputs
 
 

@@ -19,17 +19,29 @@ def fp32_tensors(config: Config, weights: Weights) -> Tensors:
 
 def fp16_tensors(config: Config, weights: Weights) -> Tensors:
     """GPT-2's logits lie near -100, where fp16 is coarse, so the head is centred first."""
-    mean = weights[config.unembedding].mean(0, dtype=np.float64).astype(np.float32)
+    mean = mean_row(weights[config.unembedding])
     yield MEAN_ROW, mean[:, None]
     for name, tensor in fp32_tensors(config, weights):
         if name == config.unembedding:
             tensor = tensor - mean
         elif name == "wpe.weight" and config.tie_word_embeddings:
             tensor = tensor + mean  # gives back what the tied embedding lost
-        yield name, to_half(name, tensor)
+        yield name, _to_half(name, tensor)
 
 
-def to_half(name: str, tensor: Array) -> Array:
+def unquantised_tensors(weights: Weights) -> Tensors:
+    """What int8 and int4 keep as floats. Only the rows that a text uses are ever read."""
+    yield "wte.weight", _to_half("wte.weight", weights["wte.weight"])
+    for name in ("wpe.weight", "ln_f.weight", "ln_f.bias"):
+        yield name, weights[name]
+
+
+def mean_row(matrix: Array) -> Array:
+    mean: Array = matrix.mean(0, dtype=np.float64).astype(np.float32)
+    return mean
+
+
+def _to_half(name: str, tensor: Array) -> Array:
     if max(tensor.max(), -tensor.min()) > np.finfo(np.float16).max:
         raise GptkitError(f"{name} holds values too large for fp16. Export this model in fp32.")
     return tensor.astype(np.float16)

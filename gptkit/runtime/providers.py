@@ -59,7 +59,7 @@ def table() -> dict[str, Provider]:
             options={
                 "ModelFormat": "MLProgram",
                 "RequireStaticInputShapes": "1",
-                "ModelCacheDirectory": str(cache.home() / "coreml"),
+                "ModelCacheDirectory": str(cache.home() / cache.COREML),
             },
             # The first takes many gigabytes to compile; the rest make operators that CoreML lacks.
             disabled_optimizers=("MatMulAddFusion", "MatMulScaleFusion", "MatmulTransposeFusion"),

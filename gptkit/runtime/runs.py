@@ -65,6 +65,7 @@ class _BoundRun(Run):
         self._session = engine.session(graph)
         self._binding = self._session.io_binding()
         self._state_names = state_names(self.config)
+        self._on_cpu = engine.provider.name == "cpu"
 
     def feed(self, rows: Rows, logits: int, states: bool = False) -> Step:
         counts = [len(row) for row in rows]
@@ -75,11 +76,11 @@ class _BoundRun(Run):
         positions = np.add.outer(self.lengths, np.arange(width, dtype=np.int64))
         self.lengths = [length + count for length, count in zip(self.lengths, counts, strict=True)]
 
-        # Rows of the flattened batch. Some providers refuse empty tensors, so there is always one.
+        # Rows of the flattened batch. Only the CPU is known to take an empty list of them.
         wanted = [min(count, logits) for count in counts]
         ends = [n * width + count for n, count in enumerate(counts)]
         chosen = [at for end, n in zip(ends, wanted, strict=True) for at in range(end - n, end)]
-        logit_rows = np.array(chosen or [0], np.int64)
+        logit_rows = np.array(chosen or ([] if states and self._on_cpu else [0]), np.int64)
         state_rows = np.arange(ids.size, dtype=np.int64) if states else logit_rows
         inputs = {
             Tensor.INPUT_IDS: ids,

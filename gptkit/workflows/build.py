@@ -1,14 +1,116 @@
 """Fill a folder with a bundle. Lower precisions are tuned and measured on the fp32 model."""
 
+import math
+import shutil
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from gptkit.arrays import Array
+from gptkit.bundle import Bundle
+from gptkit.config import Config
 from gptkit.export.checkpoint.model import Checkpoint
-from gptkit.export.floats import fp16_tensors, fp32_tensors
-from gptkit.export.writer import BundleWriter
+from gptkit.export.floats import Tensors, fp16_tensors, fp32_tensors, unquantised_tensors
+from gptkit.export.quantise import quantised_tensors
+from gptkit.export.writer import BundleWriter, can_fuse
+from gptkit.fidelity import compare
+from gptkit.progress import log, track
+from gptkit.runtime import providers
+from gptkit.runtime.cores import usable_cores
+from gptkit.runtime.engine import Engine
+from gptkit.workflows.samples import draw_windows
+
+# A smaller model sits in the CPU's caches, where a twin is hardly faster than the model itself.
+MIN_WEIGHTS_FOR_DRAFT = 20_000_000
+
+_WINDOW = 512  # calibration joins its samples into windows of this many tokens
+_CHECK_SAMPLES = (16, 32)  # count and length, drawn apart from those for calibration
+_EXPECTED_KL = {"fp16": 0.001, "int8": 0.01, "int4": 0.15}
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    precision: str
+    samples: tuple[int, int]  # count and length
+    compensate: bool
+
+
+_DRAFT = _Recipe("int8", (32, 16), compensate=False)  # quick, since its errors cost only speed
+_RECIPES = {
+    "int8": _Recipe("int8", (32, 128), compensate=True),
+    "int4": _Recipe("int4", (32, 128), compensate=True),
+}
 
 
 def build_bundle(checkpoint: Checkpoint, folder: Path, precision: str, draft: bool = True) -> None:
+    """Write a whole bundle in the empty `folder`. With `draft`, fp32 gets an int8 twin."""
+    config, weights = checkpoint.config, checkpoint.weights
     writer = BundleWriter(checkpoint, folder, precision)
-    tensors = fp32_tensors if precision == "fp32" else fp16_tensors
-    writer.write_model(tensors(checkpoint.config, checkpoint.weights))
-    writer.seal()
+    if precision == "fp32":
+        tensors = track(fp32_tensors(config, weights), "Writing", len(config.weight_shapes()))
+        writer.write_model(tensors)
+        exact = writer.seal()
+        if draft and _wants_draft(config):
+            writer.write_draft(_quantised(checkpoint, exact, _DRAFT))
+            writer.seal()
+        return
+
+    build_bundle(checkpoint, folder / "fp32", "fp32", draft=False)
+    exact = Bundle(folder / "fp32")
+    samples = _draw(exact, _CHECK_SAMPLES, seed=1)
+    expected = _logits(exact, samples)
+    if precision == "fp16":
+        writer.write_model(fp16_tensors(config, weights))
+    else:
+        quantised = _quantised(checkpoint, exact, _RECIPES[precision])
+        writer.write_model(chain(unquantised_tensors(weights), quantised))
+    shutil.rmtree(exact.folder)
+    writer.seal(_measure(writer.seal(), samples, expected))
+
+
+def _wants_draft(config: Config) -> bool:
+    count = sum(map(math.prod, config.weight_shapes().values()))
+    return can_fuse(config) and count >= MIN_WEIGHTS_FOR_DRAFT
+
+
+def _quantised(checkpoint: Checkpoint, exact: Bundle, recipe: _Recipe) -> Tensors:
+    tokens = _draw(exact, recipe.samples, seed=0).ravel()
+    length = min(_WINDOW, exact.config.n_positions, len(tokens))
+    windows = tokens[: len(tokens) // length * length].reshape(-1, length)
+    return quantised_tensors(
+        checkpoint.config, checkpoint.weights, recipe.precision, windows, recipe.compensate
+    )
+
+
+def _measure(bundle: Bundle, samples: Array, expected: Array) -> dict[str, Any]:
+    """The manifest's record of how far `bundle` is from fp32."""
+    found = compare(expected, _logits(bundle, samples))
+    log.info("Against fp32: KL %.2g, same top token %.1f%%.", found.kl, 100 * found.top1)
+    if not found.kl <= _EXPECTED_KL[bundle.precision]:
+        log.warning(
+            "This model loses more than most in %s (KL %.2g, where up to %g is usual). "
+            "Compare its text with fp32's before you rely on it.",
+            *(bundle.precision, found.kl, _EXPECTED_KL[bundle.precision]),
+        )
+    return {"kl": found.kl, "top1": found.top1, "tokens": samples.size, "text": "own samples"}
+
+
+def _draw(bundle: Bundle, samples: tuple[int, int], seed: int) -> Array:
+    count, length = samples
+    return draw_windows(_engine(bundle), count, min(length, bundle.config.n_positions), seed)
+
+
+def _logits(bundle: Bundle, samples: Array) -> Array:
+    """[samples.size, vocab]"""
+    count, length = samples.shape
+    return np.concatenate(
+        _engine(bundle).start(count, length).feed(samples.tolist(), length).logits
+    )
+
+
+def _engine(bundle: Bundle) -> Engine:
+    # Unpacked weights are read from the file, so they load at once and go when the engine does.
+    return Engine(bundle, providers.find("cpu"), usable_cores(), pack=False)
