@@ -17,7 +17,9 @@ import torch
 import transformers
 from torch import nn
 
+from gptkit.analysis import frequency
 from gptkit.checks import check_int
+from gptkit.cli.output import print_table
 from gptkit.errors import GptkitError
 from gptkit.progress import log, track
 from gptkit.textfile import read_chunks
@@ -31,6 +33,7 @@ MAX_CHARS = 200_000_000
 
 STATE = "training.state"
 TRAINING_TEXT = "train.txt"
+FIGURE = "figure"
 
 
 @dataclass(frozen=True)
@@ -209,7 +212,10 @@ def resume(folder: Path, settings: dict, model: nn.Module, optimiser: torch.opti
         if any(path.suffix != ".partial" for path in folder.iterdir()):
             raise GptkitError(f"{folder} holds other files. Choose a new folder with -o.")
         return 0
-    state = torch.load(folder / STATE, weights_only=True)
+    try:
+        state = torch.load(folder / STATE, weights_only=True)
+    except Exception:  # torch raises many kinds
+        raise GptkitError(f"{folder / STATE} is damaged. Choose a new folder with -o.") from None
     if changed := [name for name in settings if settings[name] != state["settings"][name]]:
         raise GptkitError(
             f"{folder} holds a run with a different {' and '.join(changed)}. "
@@ -233,14 +239,19 @@ def recipe_options(command):
 @click.option("-o", "--output", type=click.Path(path_type=Path), default="models/shakespeare-char")
 @recipe_options
 def main(text_file: Path, output: Path, **settings: int) -> None:
-    logging.basicConfig(format="%(message)s")
-    log.setLevel(logging.INFO)
     try:
         loss = train(text_file, output, Recipe(**settings))
         click.echo(f"Wrote {output}, with a validation loss of {loss:.3f}.")
+        result = frequency(output, output / TRAINING_TEXT)
+        figure = result.save(output / FIGURE)[0]
+        table = result.table()
+        print_table(table.header, table.shown(len(table.rows)))
+        click.echo(f"The figure is {figure}")
     except (GptkitError, OSError) as error:
         raise click.ClickException(str(error)) from None
 
 
 if __name__ == "__main__":
+    logging.basicConfig(format="%(message)s")
+    log.setLevel(logging.INFO)
     main()

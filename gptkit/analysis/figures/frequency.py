@@ -37,7 +37,7 @@ def _layer_dynamics(axes: Axes, partial: Sequence[Correlation | None]) -> None:
     axes.fill_between(layers, low, high, color=RED, alpha=0.12, linewidth=0, label="95% interval")
     axes.plot(layers, spearman, "x", color=GREY, label="Spearman's r")
     step = -(-len(partial) // _MAX_LABELS)
-    for layer in layers:
+    for layer in range(len(partial)):
         if np.isnan(r[layer]):
             axes.axvspan(layer - 0.3, layer + 0.3, color=GREY, alpha=0.12, linewidth=0)
             middle = axes.get_xaxis_transform()

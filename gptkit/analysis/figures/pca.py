@@ -39,12 +39,12 @@ class Words:
     @cached_property
     def colours(self) -> Array:
         if self.groups is None:
-            return np.full(len(self.labels), INDIGO)
+            return np.array([INDIGO] * len(self.labels))
         return np.array([self.palette.get(group, GREY) for group in self.groups])
 
     @cached_property
     def single(self) -> Array:
-        return np.array(self.token_counts) == 1
+        return np.array([count == 1 for count in self.token_counts])
 
 
 def pca_figure(title: str, words: Words, loadings: Components, scores: Components) -> Figure:
@@ -124,7 +124,8 @@ def _marks(axes: Axes, words: Words, points: Array, size: float) -> None:
     crowding = min(1, math.sqrt(MAX_LABELS / len(points)))
     for chosen, marker in ((words.single, "o"), (~words.single, "^")):
         axes.scatter(
-            *points[chosen].T,
+            points[chosen, 0],
+            points[chosen, 1],
             s=max(3, size * crowding),
             c=words.colours[chosen],
             marker=marker,

@@ -34,8 +34,8 @@ def place_labels(
     marks = axes.transData.transform(points)
     taken = [Bbox([mark, mark]).padded(4 * scale) for mark in marks[:_MAX_MARKS_AVOIDED]]
     for point, mark, label, colour in zip(points, marks, labels, colours, strict=True):
-        text = axes.text(*point, label, color=colour, size=9, ha="center", va="center")
-        size = text.get_window_extent().size + 2 * scale
+        text = axes.text(point[0], point[1], label, color=colour, size=9, ha="center", va="center")
+        size = np.add(text.get_window_extent().size, 2 * scale)
         turns = _TURNS[np.cos(_TURNS) * np.copysign(1, point[0]) > 0.1] if outward else _TURNS
         for ring, edge, box in _places(mark, size, turns, scale):
             if all(axes.bbox.contains(*corner) for corner in box.get_points()) and (

@@ -35,6 +35,8 @@ _STYLE = {
     "font.size": 10,
     "figure.titlesize": 13,
     "figure.titleweight": "bold",
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.w_pad": 0.1,
     "axes.titlesize": 11,
     "axes.edgecolor": GREY,
     "axes.spines.top": False,
@@ -85,5 +87,5 @@ def _fonts() -> tuple[str, ...]:
 
 @cache
 def _characters() -> frozenset[int]:
-    files = [font_manager.findfont(font_manager.FontProperties([name])) for name in _fonts()]
+    files = [font_manager.findfont(font_manager.FontProperties(family=[name])) for name in _fonts()]
     return frozenset().union(*(font_manager.get_font(file).get_charmap() for file in files))

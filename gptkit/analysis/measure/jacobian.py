@@ -102,6 +102,8 @@ class JacobianLens:
                 if stored["format_version"] > FORMAT_VERSION:
                     raise GptkitError(f"{path} is from a newer gptkit. Upgrade gptkit to use it.")
                 lens = cls(stored["matrices"], Provenance(**json.loads(str(stored["provenance"]))))
+            if lens.matrices.ndim != 3 or not np.isfinite(lens.matrices).all():
+                raise ValueError
         except OSError as error:
             raise GptkitError(f"Cannot read {path}: {error.strerror}.") from None
         except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):

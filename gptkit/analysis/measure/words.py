@@ -1,6 +1,6 @@
 """One vector for each word, at any layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,18 +10,13 @@ from gptkit.arrays import Array
 from gptkit.checks import check_choice, check_int
 from gptkit.errors import GptkitError
 from gptkit.progress import track
-from gptkit.runtime.model import Model
+from gptkit.runtime.model import POOLINGS, Model
 
 # An index of the hidden states, or the token embedding before positions are added.
 Layer = int | Literal["static"]
 
 MAX_WORD_CHARS = 200
 
-_POOLINGS: dict[str, Callable[[Array], Array]] = {
-    "mean": lambda states: states.mean(-2),
-    "first": lambda states: states[..., 0, :],
-    "last": lambda states: states[..., -1, :],
-}
 _WORDS_AT_ONCE = 256
 
 
@@ -41,6 +36,10 @@ def encode_word(model: Model, word: str) -> list[int]:
         )
     if not (ids := model.encode(word)):
         raise GptkitError(f"The word {word!r} has no tokens. Give one with letters in it.")
+    if len(ids) >= model.config.n_positions:  # a start token needs room too
+        raise GptkitError(
+            f"{word[:20]!r}... is {len(ids)} tokens, too many for the model's context. Shorten it."
+        )
     return ids
 
 
@@ -52,11 +51,11 @@ def word_vectors(
     start_token: bool = False,
 ) -> Array:
     """Pool the states of each word's own tokens: [layers, words, width]."""
-    pool = _POOLINGS[check_choice("pooling", pooling, _POOLINGS)]
+    pooled = POOLINGS[check_choice("pooling", pooling, POOLINGS)]
     vectors = np.empty((len(layers), len(words), model.config.n_embd), np.float32)
     if "static" in layers:
         rows = embedding(model)
-        vectors[layers.index("static")] = [pool(rows[list(ids)]) for ids in words]
+        vectors[layers.index("static")] = [rows[list(ids[pooled])].mean(0) for ids in words]
     slots = [slot for slot, layer in enumerate(layers) if layer != "static"]
     if not slots:
         return vectors
@@ -64,12 +63,12 @@ def word_vectors(
     if start_token and model.config.bos_token_id is None:
         raise GptkitError("This model has no start token. Leave that option out.")
     start = model.prompt_ids("") if start_token else []
-    hidden = [layers[slot] for slot in slots]
+    hidden = [int(layers[slot]) for slot in slots]
     # Words of one length share a batch, which then has no padding.
     order = sorted(range(len(words)), key=lambda word: len(words[word]))
     for first in track(range(0, len(order), _WORDS_AT_ONCE), "Embedding words"):
         batch = order[first : first + _WORDS_AT_ONCE]
         outputs = model.forward_batch([[*start, *words[word]] for word in batch], logits="none")
         for word, output in zip(batch, outputs, strict=True):
-            vectors[slots, word] = pool(output.hidden_states[hidden, len(start) :])
+            vectors[slots, word] = output.hidden_states[hidden, len(start) :][:, pooled].mean(1)
     return vectors

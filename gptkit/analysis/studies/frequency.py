@@ -150,7 +150,7 @@ def frequency(
             "Counts from the model's own samples are not independent of its weights, and a short "
             "sample misses most rare tokens. Give --corpus for counts from real text."
         )
-    options = {"corpus": corpus} if text else {"samples": samples, "seed": seed}
+    options: dict[str, object] = {"corpus": corpus} if text else {"samples": samples, "seed": seed}
     options |= {"transform": transform, "windows": windows, "window_length": window_length}
     return Frequency(
         origin=Origin.of("frequency", model, loaded, (), **options),

@@ -138,6 +138,8 @@ def pca(
     layer = check_layer(loaded, layer)
     word_set = encode(loaded, texts, groups, leading_space)
     vectors = word_vectors(loaded, word_set.ids, [layer], pooling, start_token)[0]
+    if np.allclose(vectors, vectors[0]):
+        raise GptkitError("Every word has the same vector. Choose other words or another pooling.")
     loadings = components.loadings(vectors)
 
     notes = _token_count_note(word_set, loadings, start_token)

@@ -74,6 +74,9 @@ def gather(words: WordsLike | None, file: TextPath | None) -> tuple[list[str], l
         raise GptkitError(
             f"A PCA needs at least 2 words, and at most {MAX_WORDS:,}, not {len(texts):,}."
         )
+    for number, word in enumerate(texts, 1):
+        if not isinstance(word, str) or not word:
+            raise GptkitError(f"Word {number} is {'not text' if word else 'empty'}: {word!r}.")
     if repeated := [word for word, count in Counter(texts).items() if count > 1]:
         listing = ", ".join(map(repr, repeated[:5])) + " and more" * (len(repeated) > 5)
         raise GptkitError(f"Repeated words would count twice: {listing}. Give each word once.")
@@ -94,7 +97,7 @@ def origin_of(
     """The command for these words. It takes groups only from a file, so a dict is piped in."""
     if not isinstance(words, Mapping):
         return Origin.of("pca", given, model, list(words or ()), words=file, **options)
-    origin = Origin.of("pca", given, model, words="-", **options)
+    origin = Origin.of("pca", given, model, (), words="-", **options)
     lines = io.StringIO()
     csv.writer(lines, quoting=csv.QUOTE_ALL).writerows([("word", "group"), *words.items()])
     piped = shlex.join(["printf", r"%s\n", *lines.getvalue().splitlines()])
@@ -104,7 +107,5 @@ def origin_of(
 def encode(
     model: Model, words: list[str], groups: list[str] | None, leading_space: bool
 ) -> WordSet:
-    if "" in words:
-        raise GptkitError(f"Word {words.index('') + 1} is empty. Remove it.")
     ids = [encode_word(model, " " * leading_space + word) for word in words]
     return WordSet(words, groups, ids, leading_space)

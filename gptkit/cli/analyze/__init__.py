@@ -5,12 +5,18 @@ from pathlib import Path
 
 import click
 
-from gptkit.cli.analyze.shared import corpus_option, log_notes, output_option, print_rows
+from gptkit.cli.analyze.shared import (
+    check_output,
+    corpus_option,
+    log_notes,
+    output_option,
+    print_rows,
+)
 from gptkit.cli.options import model_option
 from gptkit.cli.output import print_text
 
 # Each is a module here that holds a `command`.
-_STUDIES: tuple[str, ...] = ("tokens", "neighbors", "pca", "frequency")
+_STUDIES = ("tokens", "neighbors", "pca", "frequency", "lens", "attention", "patch", "surprise")
 
 
 @click.group("analyze", invoke_without_command=True)
@@ -29,6 +35,7 @@ def command(ctx: click.Context, model: str, output: Path, corpus: str | None) ->
         return
     from gptkit.analysis import report
 
+    check_output(output)
     whole = report(model, corpus)
     page = whole.save(output)[0]
     log_notes(whole.notes)

@@ -1,5 +1,6 @@
 """What the `analyze` commands share: where files go, and how a result is shown."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,10 +16,23 @@ if TYPE_CHECKING:
 
 _ROWS_SHOWN = 60
 
+
+def check_output(folder: Path) -> Path:
+    """Fail now, not after minutes of work. The folder is made only when there is a result."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise click.ClickException(f"Cannot write in {nearest}. Choose another output folder.")
+    return folder
+
+
 output_option = click.option(
     "-o",
     "--output",
-    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    type=click.Path(file_okay=False, path_type=Path),
+    # The group checks for itself, since a study may name another folder.
+    callback=lambda ctx, _, path: (
+        path if isinstance(ctx.command, click.Group) else check_output(path)
+    ),
     default="gptkit-analysis",
     show_default=True,
     metavar="DIR",
