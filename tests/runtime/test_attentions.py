@@ -1,0 +1,38 @@
+"""Attention maps, against transformers' eager attention."""
+
+import numpy as np
+import pytest
+
+from tests.hooks import run_edited
+
+IDS = np.random.default_rng(0).integers(256, size=23).tolist()
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"scale_attn_by_inverse_layer_idx": True}, {"scale_attn_weights": False}]
+)
+def test_maps_match_transformers(make_tiny, settings):
+    tiny = make_tiny(**settings)
+    logits, _, maps = run_edited(tiny.reference, IDS)
+    out = tiny.model.forward(IDS, attentions=True)
+    assert out.attentions.shape == (3, 4, 23, 23)
+    np.testing.assert_allclose(out.attentions, maps, atol=1e-4)
+    np.testing.assert_allclose(out.logits, logits, atol=1e-3)
+    assert not np.triu(out.attentions, 1).any()
+
+
+def test_padding_takes_no_attention(tiny):
+    prompts = [IDS[:9], IDS[:1], IDS]
+    for ids, out in zip(prompts, tiny.model.forward_batch(prompts, attentions=True), strict=True):
+        np.testing.assert_allclose(out.attentions, run_edited(tiny.reference, ids)[2], atol=1e-4)
+
+
+def test_maps_come_only_when_asked_for(tiny):
+    assert tiny.model.forward(IDS).attentions is None
+
+
+def test_gpt2s_maps_match_transformers(gpt2, gpt2_reference):
+    text = "When John and Mary went to the shops, John gave the bag to"
+    out = gpt2.forward(text, attentions=True, logits="none")
+    assert out.attentions.shape == (12, 12, 14, 14)
+    assert np.abs(out.attentions - run_edited(gpt2_reference, out.token_ids)[2]).max() < 1e-4
