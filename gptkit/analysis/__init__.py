@@ -2,19 +2,27 @@
 
 from gptkit.analysis.measure.jacobian import JacobianLens
 from gptkit.analysis.result import Result
+from gptkit.analysis.studies.attention import attention
 from gptkit.analysis.studies.frequency import frequency
+from gptkit.analysis.studies.lens import lens
 from gptkit.analysis.studies.neighbors import neighbors
+from gptkit.analysis.studies.patch import patch
 from gptkit.analysis.studies.pca import pca, pca_by_layer
 from gptkit.analysis.studies.report import report
+from gptkit.analysis.studies.surprise import surprise
 from gptkit.analysis.studies.tokens import tokens
 
 __all__ = [
     "JacobianLens",
     "Result",
+    "attention",
     "frequency",
+    "lens",
     "neighbors",
+    "patch",
     "pca",
     "pca_by_layer",
     "report",
+    "surprise",
     "tokens",
 ]

@@ -1,17 +1,37 @@
 """`gptkit score`"""
 
+import os
+import shlex
 import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from gptkit.cli import options as shared
 from gptkit.cli.output import print_json, print_text
+from gptkit.progress import log, track
+from gptkit.textfile import read_chunks
+
+if TYPE_CHECKING:
+    from gptkit.analysis.studies.surprise import Surprise
+    from gptkit.runtime.model import Model
 
 
 @click.command("score")
 @click.argument("file", required=False)
 @shared.model_option
 @click.option("--stride", type=int, help="Tokens between windows. By default half the context.")
+@click.option(
+    "--html",
+    "page",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    metavar="PAGE",
+    help="Also write a page that shades each token by its surprise. Up to 100,000 tokens.",
+)
 @shared.precision_option
 @shared.provider_option
 @shared.threads_option
@@ -20,6 +40,7 @@ def command(
     file: str | None,
     model: str,
     stride: int | None,
+    page: Path | None,
     precision: str | None,
     provider: str,
     threads: int | None,
@@ -32,28 +53,64 @@ def command(
     \b
     Examples:
       gptkit score essay.txt
+      gptkit score essay.txt --html essay.html
       echo "The cat sat on the mat." | gptkit score --json
     """
-    from itertools import chain
-
-    from gptkit.progress import track
-    from gptkit.runtime.scoring import perplexity, score_windows
-    from gptkit.textfile import read_chunks
     from gptkit.workflows.load import load
 
     if file is None and sys.stdin.isatty():
         raise click.UsageError("Give a FILE, or pipe text to standard input.")
-    chunks = read_chunks(file or "-")
-    first = next(chunks, "")  # a wrong file fails before any download
+    file = file or "-"
+    rest = read_chunks(file)
+    chunks = chain([next(rest, "")], rest)  # a wrong file fails before any download
+    if page and os.path.exists(page) and os.path.exists(file) and page.samefile(file):  # noqa: PTH110
+        raise click.UsageError(f"--html would write over the text in {file}. Name another file.")
     loaded = load(model, precision=precision, provider=provider, threads=threads)
+    if page is None:
+        _print(*_perplexity(loaded, chunks, stride), as_json)
+        return
+
+    result = _surprise(loaded, chunks, stride)
+    _print(result.score.perplexity, result.score.n_tokens, as_json)
+    again = ["gptkit", "score", "-m", model, "--precision", loaded.bundle.precision]
+    again += [] if stride is None else ["--stride", str(stride)]
+    _write(result, page, shlex.join([*again, "--html", str(page), "--", file]))
+
+
+def _perplexity(model: "Model", chunks: Iterable[str], stride: int | None) -> tuple[float, int]:
+    """With the number of tokens scored. Only a window of the text is held at a time."""
+    from gptkit.runtime.scoring import perplexity, score_windows
 
     total, count = 0.0, 0
-    pieces = loaded.tokenizer.encode_chunks(chain([first], chunks))
-    for window in track(score_windows(loaded.engine, pieces, stride), "Scoring windows"):
+    pieces = model.tokenizer.encode_chunks(chunks)
+    for window in track(score_windows(model.engine, pieces, stride), "Scoring windows"):
         total += float(window.log_probs.sum(dtype=float))
         count += len(window.log_probs)
-    result = perplexity(total, count)
+    return perplexity(total, count), count
+
+
+def _surprise(model: "Model", chunks: Iterable[str], stride: int | None) -> "Surprise":
+    from gptkit.analysis import surprise
+    from gptkit.runtime.prompts import MAX_PROMPT_CHARS
+
+    text = ""
+    for chunk in chunks:
+        text += chunk
+        if len(text) > MAX_PROMPT_CHARS:
+            break  # the study will refuse it
+    return surprise(text, model, stride=stride)
+
+
+def _print(perplexity: float, count: int, as_json: bool) -> None:
     if as_json:
-        print_json({"perplexity": result, "n_tokens": count, "first_token_scored": False})
+        print_json({"perplexity": perplexity, "n_tokens": count, "first_token_scored": False})
     else:
-        print_text(f"Perplexity {result:.3f} over {count:,} tokens (all but the first).")
+        print_text(f"Perplexity {perplexity:.3f} over {count:,} tokens (all but the first).")
+
+
+def _write(result: "Surprise", page: Path, command: str) -> None:
+    from gptkit.analysis.result import write_files
+
+    html = replace(result, origin=replace(result.origin, command=command)).to_html()
+    write_files(page.parent, {page.name: html.encode(errors="backslashreplace")})
+    log.info("Wrote %s.", page)

@@ -1,0 +1,84 @@
+"""Position-by-layer grids: the lens, and activation patching."""
+
+from collections.abc import Mapping
+
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from gptkit.analysis.figures.style import INDIGO, INK, PALE, PALETTE, drawable, new_figure
+from gptkit.analysis.grid import Grid
+from gptkit.analysis.labels import shorten
+from gptkit.arrays import Array
+
+# From -1 to 1, as `colour` in view.js.
+SHADES = LinearSegmentedColormap.from_list("shades", [PALETTE[1], "white", INDIGO], 511)
+LAYER_AXIS = "Layer (0 is the embeddings)"
+
+_MOST_ROWS = 32
+_LENS_CELL, _PATCH_CELL = (0.85, 0.36), (0.5, 0.27)  # inches
+
+
+def lens_figure(
+    title: str, grid: Grid, ranks: tuple[str, Array], nats: Mapping[str, Array]
+) -> Figure:
+    """The top tokens, above the last position's `ranks` and `nats`, which are each [layers]."""
+    rows = range(len(grid.tokens))[-_MOST_ROWS:]
+    width, height = _size(grid, rows, _LENS_CELL)
+    figure = new_figure(width, height + 2.6, title)
+    top, bottom = figure.subfigures(2, height_ratios=(height - 0.3, 2.5)).flat  # type: ignore[union-attr]
+    _draw_cells(top.subplots(), grid, rows)
+
+    left, right = bottom.subplots(1, 2)
+    left.plot(grid.layers, ranks[1], "o-", color=INDIGO)
+    left.set(title=f"Last position: rank of {shorten(drawable(ranks[0]))}", yscale="log")
+    left.set_ylim(max(10, 2 * ranks[1].max()), 0.6)
+    left.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    left.minorticks_off()
+    for (name, values), colour in zip(nats.items(), PALETTE, strict=False):
+        right.plot(grid.layers, values, "o-", color=colour, label=name)
+    right.set(title="Last position", ylabel="Nats")
+    right.legend()
+    for axes in (left, right):
+        axes.set_xlabel("Layer")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.grid()
+    return figure
+
+
+def patch_figure(title: str, grid: Grid, first: int) -> Figure:
+    """Earlier rows than the `first` that differs hold nothing, so they are the first to go."""
+    rows = range(max(0, min(first, len(grid.tokens) - _MOST_ROWS)), len(grid.tokens))
+    width, height = _size(grid, rows, _PATCH_CELL)
+    figure = new_figure(width + 1, max(height, 3), title)
+    image = _draw_cells(figure.subplots(), grid, rows)
+    figure.colorbar(image, label="Share recovered", aspect=6 * height)
+    return figure
+
+
+def _size(grid: Grid, rows: range, cell: tuple[float, float]) -> tuple[float, float]:
+    return max(7, 1.8 + cell[0] * len(grid.layers)), 1.1 + cell[1] * len(rows)
+
+
+def _draw_cells(axes: Axes, grid: Grid, rows: range) -> AxesImage:
+    """The grid's first measure, at the positions in `rows`."""
+    measure = grid.measures[0]
+    image = axes.imshow(measure.shade.T[rows], SHADES, vmin=-1, vmax=1, aspect="auto")
+    for column, texts in enumerate(measure.text):
+        for row, position in enumerate(rows):
+            text = "\n".join(shorten(drawable(line), 12) for line in texts[position].split("\n"))
+            colour = "white" if measure.shade[column, position] > 0.6 else INK
+            if text:
+                style = {"size": 7.5, "color": colour, "ha": "center", "va": "center"}
+                axes.text(column, row, text, style, in_layout=False)
+    axes.set_xticks(range(len(grid.layers)), list(map(str, grid.layers)))
+    axes.set_yticks(range(len(rows)), [shorten(drawable(grid.tokens[at])) for at in rows])
+    axes.hlines([row + 0.5 for row in range(len(rows))], *axes.get_xlim(), PALE, linewidth=0.6)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    shown = f"Positions {rows[0]} to {rows[-1]}" if rows[0] else "Position"
+    axes.set(xlabel=LAYER_AXIS, ylabel=shown)
+    return image

@@ -1,0 +1,66 @@
+"""Read a residual stream as predictions: through `ln_f` and the unembedding, as the model does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gptkit.analysis.measure.weights import unembedding
+from gptkit.arrays import Array
+from gptkit.fidelity import log_softmax
+from gptkit.numpy_block import layer_norm
+from gptkit.progress import track
+from gptkit.runtime.model import Model
+from gptkit.runtime.sampling import check_finite
+
+TOP = 5
+_ROWS_AT_ONCE = 256  # of logits
+
+# Changes the logits [layers, vocab] of one position, at every layer but the last.
+Correction = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Readout:
+    """What is kept of each layer's prediction at each position: [layers, tokens]."""
+
+    top_ids: Array  # [layers, tokens, TOP], the likeliest first
+    top_probabilities: Array
+    rank: Array  # of the chosen token; 1 is the likeliest
+    probability: Array  # of the chosen token
+    entropy: Array  # nats
+    kl: Array  # KL(last layer || this one), in nats
+
+
+def read_out(model: Model, states: Array, token: int, correct: Correction | None = None) -> Readout:
+    """`states` is [layers, tokens, width], before `ln_f`. The last layer is the model's own."""
+    layers, tokens, width = states.shape
+    head, weights = unembedding(model), model.bundle.weights()
+    step = max(1, _ROWS_AT_ONCE // layers)
+    summaries = []
+    for start in track(range(0, tokens, step), "Reading the layers"):
+        part = states[:, start : start + step].swapaxes(0, 1).reshape(-1, width)
+        normed = layer_norm(model.config, weights, "ln_f", part).output
+        for logits in (normed @ head.T).reshape(-1, layers, len(head)):
+            if correct:
+                logits[:-1] = correct(logits[:-1])
+            summaries.append(_summarise(log_softmax(logits), token))
+    return Readout(*(np.stack(column, axis=1) for column in zip(*summaries, strict=True)))
+
+
+def _summarise(log_probs: Array, token: int) -> tuple[Array, ...]:
+    """One position's part of each field of `Readout`, from its [layers, vocab]."""
+    probabilities = np.exp(log_probs)
+    entropy = -(probabilities * log_probs).sum(-1)
+    check_finite(entropy.sum())
+    count = min(TOP, log_probs.shape[1])
+    top = np.argpartition(log_probs, -count)[:, -count:]
+    top = np.take_along_axis(top, np.argsort(-np.take_along_axis(log_probs, top, 1)), 1)
+    return (
+        top,
+        np.take_along_axis(probabilities, top, 1),
+        1 + (log_probs > log_probs[:, token, None]).sum(-1),
+        probabilities[:, token].copy(),
+        entropy.clip(0),
+        (probabilities[-1] * (log_probs[-1] - log_probs)).sum(-1).clip(0),
+    )

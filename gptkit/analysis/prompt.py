@@ -1,0 +1,60 @@
+"""The text that a view is about: its tokens, and what to call them."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from gptkit.analysis.labels import token_labels, visible
+from gptkit.errors import GptkitError
+from gptkit.runtime.model import Model
+from gptkit.runtime.prompts import MAX_PROMPT_CHARS
+from gptkit.tokenizer import Tokenizer
+
+_PART = "⋯"
+
+
+def text_ids(model: Model, text: str, limit: int, view: str) -> list[int]:
+    """The ids of `text` as typed, if there are 1 to `limit` of them."""
+    huge = isinstance(text, str) and len(text) > MAX_PROMPT_CHARS
+    ids = [] if huge else model.encode(text)
+    if huge or len(ids) > limit:
+        size = f"over {MAX_PROMPT_CHARS:,} characters" if huge else f"{len(ids):,} tokens"
+        raise GptkitError(f"The text has {size}, and {view} takes {limit:,} tokens. Shorten it.")
+    if not ids:
+        raise GptkitError(f"The text is empty, and {view} needs at least one token.")
+    return ids
+
+
+def one_token(model: Model, name: str, text: str) -> int:
+    """The id of `text`, the value of the option `name`, which must be a single token."""
+    ids = model.encode(text)
+    if len(ids) == 1:
+        return ids[0]
+    pieces = " ".join(token_labels(model.tokenizer, ids[:8]))
+    if not ids:
+        advice = "it is empty."
+    elif " " not in text and len(model.encode(f" {text}")) == 1:
+        advice = f"it is {len(ids)}: {pieces}. With a space before it, it is one."
+    else:
+        advice = f"it is {len(ids):,}, beginning {pieces}. Give the first of them."
+    raise GptkitError(f"The {name} must be one token, and {advice}")
+
+
+def labels_in_text(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
+    """Each token's label. One that holds a part of a character shows all of it: `猫⋯`, `⋯猫`."""
+    pieces = [tokenizer.token_bytes(token) for token in ids]
+    text = b"".join(pieces)
+    labels = []
+    for start, end in pairwise(accumulate(map(len, pieces), initial=0)):
+        first, last = start, end
+        while first and inside_character(text, first):
+            first -= 1
+        while inside_character(text, last):
+            last += 1
+        whole = visible(text[first:last].decode(errors="backslashreplace"))
+        labels.append(_PART * (first < start) + whole + _PART * (last > end))
+    return labels
+
+
+def inside_character(text: bytes, offset: int) -> bool:
+    """Whether the UTF-8 byte at `offset` continues a character."""
+    return offset < len(text) and 0x80 <= text[offset] < 0xC0
