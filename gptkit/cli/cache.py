@@ -44,9 +44,10 @@ def show(as_json: bool) -> None:
 @click.option("--precision", type=click.Choice(PRECISIONS), help="Only bundles of this precision.")
 @click.option("--all", "everything", is_flag=True, help="Everything in the cache.")
 def remove(names: tuple[str, ...], precision: str | None, everything: bool) -> None:
-    """Delete entries, by a model's name or one that `gptkit cache list` shows.
+    """Delete entries, to free their space.
 
-    Checkpoints, bundles that you exported and the Hub client's downloads are left alone.
+    NAME is a model, or another name that `gptkit cache list` shows. Checkpoints, bundles that you
+    exported and the Hub client's downloads are left alone.
     """
     from gptkit.workflows.housekeeping import find_entries, list_entries, remove_entry
 

@@ -6,6 +6,7 @@ import click
 
 from gptkit.cli.output import print_text
 from gptkit.defaults import DEFAULT_MODEL, PRECISIONS
+from gptkit.errors import GptkitError
 
 
 @click.command("export")
@@ -71,4 +72,9 @@ def command(
         f"Wrote {folder}: {bundle.manifest.source} in {precision}, {config.n_layer} layers of "
         f"width {config.n_embd}, {bundle.size / 1e6:,.1f} MB."
     )
-    print_text(f"Next: {shlex.join(['gptkit', 'generate', 'The', '-m', str(folder)])}")
+    try:
+        prompt = bundle.tokenizer.encode("The")
+    except GptkitError:  # a character model of, say, DNA
+        prompt = [0]
+    following = ["gptkit", "generate", bundle.tokenizer.decode(prompt), "-m", str(folder)]
+    print_text(f"Next: {shlex.join(following)}")

@@ -8,6 +8,7 @@ from gptkit.defaults import DEFAULT_MODEL, PRECISIONS
 from gptkit.export.checkpoint import read_checkpoint
 from gptkit.export.checkpoint.source import ModelName, locate, short_name
 from gptkit.export.staging import check_apart, staged
+from gptkit.progress import log
 from gptkit.workflows.build import build_bundle
 from gptkit.workflows.verify import require_transformers, verify_bundle
 
@@ -43,6 +44,7 @@ def export_model(
     with staged(destination, force) as folder:
         checkpoint = read_checkpoint(location, tokenizer)
         check_apart(destination, checkpoint.stamps)
+        log.info("Exporting %s in %s.", checkpoint.source, precision)
         build_bundle(checkpoint, folder, precision, draft=draft)
         if verify:
             verify_bundle(folder, checkpoint)

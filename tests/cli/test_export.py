@@ -1,6 +1,7 @@
 import shlex
 
 from gptkit.bundle import Bundle, Graph
+from tests.export.checkpoint.test_nanogpt import save_characters, save_run
 
 
 def test_it_says_what_it_wrote_and_the_next_command_works(cli, tiny, tmp_path):
@@ -11,6 +12,13 @@ def test_it_says_what_it_wrote_and_the_next_command_works(cli, tiny, tmp_path):
     program, *arguments = shlex.split(following.removeprefix("Next: "))
     assert program == "gptkit"
     assert cli(*arguments).exit_code == 0
+
+
+def test_the_next_command_suits_a_vocabulary_without_small_letters(cli, tmp_path):
+    path, _ = save_run(tmp_path)
+    save_characters(path.parent)
+    following = cli("export", path, "-o", tmp_path / "bundle", "--no-draft").stdout.splitlines()[-1]
+    assert cli(*shlex.split(following)[2:]).exit_code == 0
 
 
 def test_options_reach_the_library(cli, tiny, tmp_path):

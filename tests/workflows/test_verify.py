@@ -40,6 +40,13 @@ def test_an_adapter_is_compared_with_peft(tiny, tmp_path):
     assert "with peft" in verified(tmp_path / "adapter", tmp_path / "out").reference
 
 
+def test_an_adapter_saved_into_its_base_is_applied_as_transformers_does(tiny, tmp_path):
+    both = shutil.copytree(tiny.checkpoint, tmp_path / "both")
+    train(both, both)
+    assert verified(both, tmp_path / "out").passes("fp32")
+    assert Bundle(tmp_path / "out").digest != Bundle(tiny.bundle).digest
+
+
 def test_what_transformers_cannot_load_says_what_it_was_compared_with(tiny, tmp_path):
     path, _ = save_run(tmp_path)
     save_characters(path.parent)

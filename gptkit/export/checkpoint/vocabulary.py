@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tokenizers
 from tokenizers import AddedToken, decoders, models, pre_tokenizers
 
+from gptkit.checks import check_int
 from gptkit.errors import GptkitError
 from gptkit.export.checkpoint.pickle_file import read_pickle
 from gptkit.export.checkpoint.source import Source
@@ -67,7 +68,7 @@ def read_vocabulary(source: Source, rows: int, file: str | None = None) -> Vocab
         raise
     except Exception as error:  # the library's errors have no type of their own
         raise GptkitError(
-            f"The tokenizer in {source.label} cannot be read from {file} ({error}). "
+            f"The tokenizer in {source.label} ({file} and its settings) cannot be read: {error}. "
             "Save it again, or name another with --tokenizer."
         ) from None
     _check_size(tokenizer, rows, source)
@@ -84,16 +85,29 @@ def read_vocabulary(source: Source, rows: int, file: str | None = None) -> Vocab
 def _from_merges(source: Source) -> tokenizers.Tokenizer:
     """GPT-2's own two files."""
     source.path("vocab.json")
-    lines = source.text("merges.txt").split("\n")
-    pairs = (line.split() for line in lines if line.strip() and not line.startswith("#version"))
-    merges = [(left, right) for left, right in pairs]
     vocabulary = source.json("vocab.json")
+    lines = source.text("merges.txt").split("\n")
+    pairs = [line.split() for line in lines if line.strip() and not line.startswith("#version")]
+    merges = [(pair[0], pair[1]) for pair in pairs if len(pair) == 2]
+    # A shorter list of merges is still a tokenizer, but of other ids.
+    unmade = vocabulary.keys() - {left + right for left, right in merges}
+    if len(merges) < len(pairs) or any(_is_pair(token, vocabulary) for token in unmade):
+        raise GptkitError(
+            f"{source.path('merges.txt')} is cut off, or does not belong with vocab.json. "
+            f"Copy both again, or save the tokenizer as {_WHOLE}."
+        )
     tokenizer = tokenizers.Tokenizer(models.BPE(vocabulary, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     if _END in vocabulary:
         tokenizer.add_special_tokens([_END])
     return tokenizer
+
+
+def _is_pair(token: str, vocabulary: dict[str, Any]) -> bool:
+    """Whether `token` looks like the result of a merge, not like <pad> or [CLS]."""
+    halves = ((token[:cut], token[cut:]) for cut in range(1, len(token)))
+    return token[:1] not in "<[" and any(a in vocabulary and b in vocabulary for a, b in halves)
 
 
 def _from_characters(path: Path) -> tokenizers.Tokenizer:
@@ -135,7 +149,10 @@ def _apply_settings(
         tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel
     ):
         tokenizer.pre_tokenizer.add_prefix_space = bool(settings["add_prefix_space"])
-    added = {number: token for token, number in source.json(_ADDED).items()}
+    added = {
+        check_int(f"The id of {token!r} in {source.path(_ADDED)}", number, 0): token
+        for token, number in source.json(_ADDED).items()
+    }
     added |= {int(n): token for n, token in settings.get("added_tokens_decoder", {}).items()}
     known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     for number, token in sorted((number, _token(saved)) for number, saved in added.items()):

@@ -78,6 +78,14 @@ def test_merges_saved_on_windows_give_the_same_ids(bare, stock):
     assert ids_of(bare) == clean
 
 
+@pytest.mark.parametrize("kept", [0, 200_000, -4, -len("Ġg azed\n".encode())])
+def test_cut_off_merges_are_not_taken_for_another_tokenizer(bare, stock, kept):
+    for name in PAIR:
+        shutil.copyfile(stock[name], bare / name)
+    (bare / "merges.txt").write_bytes((bare / "merges.txt").read_bytes()[:kept])
+    assert_refused(bare, "merges.txt is cut off")
+
+
 def test_a_wordpiece_vocabulary_is_converted_by_transformers(folder):
     (folder / "tokenizer.json").unlink()
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "東", "京", "cat", "##s"]
