@@ -24,7 +24,8 @@ def write_loader_files(checkpoint: Checkpoint, folder: Path, precision: str) -> 
     if precision == "fp32":
         # Without this, transformers.js fetches the graph but not its weights.
         settings["transformers.js_config"] = {"dtype": "fp32", "use_external_data_format": True}
-        write_json(folder / bundle.GENAI_CONFIG, _genai_config(config))
+        if config.eos_token_ids:  # onnxruntime-genai refuses a model without one
+            write_json(folder / bundle.GENAI_CONFIG, _genai_config(config))
     write_json(folder / bundle.CONFIG, settings)
     write_json(folder / bundle.GENERATION_CONFIG, ends)
     write_json(folder / bundle.TOKENIZER_CONFIG, _tokenizer_config(checkpoint))
@@ -35,14 +36,8 @@ def _tokenizer_config(checkpoint: Checkpoint) -> dict[str, Any]:
     """Settings that every version of transformers reads as `tokenizer.json`, unchanged."""
     config = checkpoint.config
     tokenizer = tokenizers.Tokenizer.from_str(checkpoint.tokenizer)
-    tokens = {
-        "bos_token": None
-        if config.bos_token_id is None
-        else tokenizer.id_to_token(config.bos_token_id),
-        "eos_token": tokenizer.id_to_token(config.eos_token_ids[0])
-        if config.eos_token_ids
-        else None,
-    }
+    ids = {"bos_token": config.bos_token_id, "eos_token": next(iter(config.eos_token_ids), None)}
+    tokens = {role: tokenizer.id_to_token(n) for role, n in ids.items() if n is not None}
     for role in _SPECIAL_TOKENS:
         token = checkpoint.tokenizer_config.get(role)
         tokens[role] = (token["content"] if isinstance(token, dict) else token) or tokens.get(role)
@@ -62,14 +57,13 @@ def _genai_config(config: Config) -> dict[str, Any]:
         [name.replace(".0.", ".%d.") for name in names]
         for names in (Tensor.past(0), Tensor.present(0))
     )
-    # It insists on an end token. An id past the vocabulary is one that never comes.
-    ends = list(config.eos_token_ids) or [config.vocab_size]
+    ends = list(config.eos_token_ids)
     return {
         "model": {
             "type": "decoder",  # its "gpt2" means another layout of the cache
             "vocab_size": config.vocab_size,
             "context_length": config.n_positions,
-            "bos_token_id": config.bos_token_id or 0,
+            "bos_token_id": ends[0] if config.bos_token_id is None else config.bos_token_id,
             "eos_token_id": ends,
             "pad_token_id": ends[0],
             "decoder": {
