@@ -6,7 +6,7 @@ from pathlib import Path
 from gptkit.checks import check_choice
 from gptkit.defaults import DEFAULT_MODEL, PRECISIONS
 from gptkit.export.checkpoint import read_checkpoint
-from gptkit.export.checkpoint.source import ModelName, locate, short_name
+from gptkit.export.location import ModelName, locate, short_name
 from gptkit.export.staging import check_apart, staged
 from gptkit.progress import log
 from gptkit.workflows.build import build_bundle

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gptkit import cache
 from gptkit.errors import GptkitError
-from gptkit.export.checkpoint.source import locate
+from gptkit.export.location import locate
 from gptkit.workflows.store import locked, read_record
 
 # GPTKIT_HOME may be a folder with other uses, so only names made by `cache.key_of` are touched.

@@ -19,8 +19,7 @@ from gptkit.bundle import FORMAT_VERSION, Bundle, is_bundle, write_json
 from gptkit.checks import check_choice
 from gptkit.defaults import PRECISIONS
 from gptkit.errors import GptkitError
-from gptkit.export.checkpoint import read_checkpoint
-from gptkit.export.checkpoint.source import ModelName, Stamp, locate, short_name, stamp
+from gptkit.export.location import ModelName, Stamp, locate, short_name, stamp
 from gptkit.progress import log
 
 _RECORD = "source.json"
@@ -112,6 +111,7 @@ def _state(stamps: Mapping[Path, Stamp]) -> str:
 
 
 def _export(location: Path | str, precision: str, entry: Path) -> Bundle:
+    from gptkit.export.checkpoint import read_checkpoint
     from gptkit.export.staging import staged
     from gptkit.workflows.build import build_bundle
 

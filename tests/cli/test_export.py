@@ -21,7 +21,8 @@ def test_the_next_command_suits_a_vocabulary_without_small_letters(cli, tmp_path
     assert cli(*shlex.split(following)[2:]).exit_code == 0
 
 
-def test_options_reach_the_library(cli, tiny, tmp_path):
+def test_options_reach_the_library(cli, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("gptkit.workflows.build.MIN_WEIGHTS_FOR_DRAFT", 0)
     bare, output = tmp_path / "bare", tmp_path / "out"
     tiny.reference.save_pretrained(bare)
     arguments = ("export", bare, "-o", output, "--tokenizer", tiny.checkpoint)
@@ -30,6 +31,8 @@ def test_options_reach_the_library(cli, tiny, tmp_path):
     assert "--force" in cli(*arguments).stderr
     assert cli(*arguments, "--force", "--no-draft").exit_code == 0
     assert Bundle(output).precision == "fp32" and not Bundle(output).has(Graph.DRAFT)
+    assert cli(*arguments, "--force").exit_code == 0
+    assert Bundle(output).has(Graph.DRAFT)
 
 
 def test_verify_prints_the_error_by_layer(cli, tiny, tmp_path):

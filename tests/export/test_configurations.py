@@ -16,6 +16,11 @@ RUN_ALONE = set(Graph) - {Graph.STATIC_PREFILL, Graph.DRAFT}
 ERRORS = {"fp32": 1e-4, "fp16": 0.03, "int8": 0.15, "int4": 0.7}
 
 
+@pytest.fixture(autouse=True)
+def _drafts_for_tiny_models(monkeypatch):
+    monkeypatch.setattr("gptkit.workflows.build.MIN_WEIGHTS_FOR_DRAFT", 0)
+
+
 def draw_model(draw, folder):
     heads = draw.choice([1, 2, 3, 5])
     settings = {
@@ -59,6 +64,7 @@ def check(seed, precision, tmp_path):
     done = model.generate(prompt, max_new_tokens=12, ignore_eos=True)
     assert len(done.token_ids) == min(12, len(ids) - len(prompt))
     if precision == "fp32":
+        assert bundle.has(Graph.DRAFT) == bundle.has(Graph.FUSED)
         onnx.checker.check_model(bundle.path(Graph.STANDARD))
         logits = tiny.run(reference, prompt + done.token_ids[:-1])[0]
         assert done.token_ids == logits[len(prompt) - 1 :, : tiny.VOCAB].argmax(-1).tolist()

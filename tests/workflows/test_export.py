@@ -8,7 +8,7 @@ import pytest
 
 import gptkit
 from gptkit import GptkitError
-from gptkit.bundle import Bundle, Graph
+from gptkit.bundle import Bundle
 
 
 @pytest.fixture
@@ -26,7 +26,6 @@ def test_the_default_folder_names_the_model_and_its_precision(checkpoint, tmp_pa
     monkeypatch.chdir(tmp_path)
     fp32 = gptkit.export_model(checkpoint, draft=False)
     assert fp32 == Path("models/mon modèle")
-    assert not Bundle(fp32).has(Graph.DRAFT)
     int8 = gptkit.export_model(fp32, precision="int8")
     assert int8 == Path("models/mon modèle-int8")
     assert (Bundle(int8).precision, Bundle(int8).manifest.source) == ("int8", "mon modèle")

@@ -7,6 +7,7 @@ from huggingface_hub import errors
 
 from gptkit.errors import GptkitError
 from gptkit.export.checkpoint.source import Source
+from gptkit.export.location import RENAMED
 from gptkit.progress import log
 
 _SECONDS_TO_ANSWER = 15
@@ -59,9 +60,7 @@ class Repository(Source):
 def _downloaded(name: str, revision: str | None) -> Path | None:
     """The folder of the client's cache that holds this model, if any does."""
     # transformers files a download under the name as typed, which may be the old short one.
-    names = [name]
-    if name.startswith("openai-community/gpt2") or name == "distilbert/distilgpt2":
-        names.append(name.partition("/")[2])
+    names = [name, *(old for old, new in RENAMED.items() if new == name)]
     for candidate in names:
         for file in ("config.json", "adapter_config.json", "tokenizer_config.json"):
             try:

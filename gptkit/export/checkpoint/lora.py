@@ -11,9 +11,10 @@ from gptkit.arrays import Array
 from gptkit.checks import check_number
 from gptkit.config import Config
 from gptkit.errors import GptkitError
-from gptkit.export.checkpoint.source import Folder, Source, locate
+from gptkit.export.checkpoint.source import Folder, Source
 from gptkit.export.checkpoint.tensors import LazyTensor, Tensors
 from gptkit.export.checkpoint.weights import EMBEDDING, HEAD, listed, read_tensors, with_plain_names
+from gptkit.export.location import HUB_NAME, locate
 
 CONFIG = "adapter_config.json"
 _WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
@@ -56,14 +57,15 @@ class Adapter:
 
     def base(self) -> Path | str:
         """Where the model that it adapts is."""
-        name = self._settings.get("base_model_name_or_path")
-        if isinstance(name, str) and name and isinstance(self._source, Folder):
+        name = str(self._settings.get("base_model_name_or_path") or "")
+        if name and isinstance(self._source, Folder) and not HUB_NAME.fullmatch(name):
             # A relative path starts from wherever the training ran, which is often above here.
+            # A name such as gpt2 is not sought there, where it may be the user's own fine-tune.
             for start in (Path(), self._source.folder, *self._source.folder.parents):
                 if (start / name / "config.json").is_file():
                     return locate(start / name)
         try:
-            return locate(name)  # type: ignore[arg-type]
+            return locate(name)
         except GptkitError:
             raise GptkitError(
                 f"{self._source.label} adapts the model {name!r}, which is not there. "

@@ -6,7 +6,7 @@ from typing import Any
 
 from gptkit.arrays import Weights
 from gptkit.config import Config
-from gptkit.export.checkpoint.source import Stamp
+from gptkit.export.location import Stamp
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from gptkit.config import Config
 from gptkit.errors import GptkitError
 from gptkit.export.checkpoint import lora, nanogpt, pretrained
 from gptkit.export.checkpoint.model import Checkpoint
-from gptkit.export.checkpoint.source import Folder, ModelName, Source, Stamp, locate
+from gptkit.export.checkpoint.source import Folder, Source
 from gptkit.export.checkpoint.tensors import LazyWeights, TensorFile, Tensors
 from gptkit.export.checkpoint.vocabulary import (
     CHARACTERS,
@@ -17,6 +17,8 @@ from gptkit.export.checkpoint.vocabulary import (
     read_vocabulary,
 )
 from gptkit.export.checkpoint.weights import fit
+from gptkit.export.location import ModelName, Stamp, locate
+from gptkit.progress import log
 
 _GPT2 = "openai-community/gpt2"
 
@@ -45,15 +47,8 @@ class _Reader:
         source = self._open(location)
         if isinstance(location, Path) and location.is_file():
             return self._nanogpt(source, location.name)
-        if isinstance(source, Folder) and source.has(bundle.MANIFEST):
+        if source.has(bundle.MANIFEST) or source.has(bundle.Graph.PROBE.file):
             return self._bundle(source)
-        if source.has(bundle.WEIGHTS) and source.has(bundle.Graph.PROBE.file):
-            raise GptkitError(
-                f"The bundle {source.label} is damaged: {bundle.MANIFEST} is missing. "
-                "Copy it again, or delete it and export it again."
-                if isinstance(source, Folder)
-                else f"{source.label} is a bundle. Download it, and name its folder."
-            )
         if source.has(lora.CONFIG):
             return self._adapter(source)
         if source.first(pretrained.CONFIG, nanogpt.FILE) == nanogpt.FILE:
@@ -70,6 +65,7 @@ class _Reader:
         adapter = lora.Adapter(source)
         holds_base = source.has(pretrained.CONFIG) and source.first(*pretrained.WEIGHT_FILES)
         base = source if holds_base else self._open(adapter.base(), adapter.base_revision)
+        log.info("Merging the adapter into %s.", base.label)
         config = pretrained.read_config(base)
         config, tensors = adapter.merge(*fit(config, pretrained.read_weights(base)))
         vocabulary = self._vocabulary(config, source if has_vocabulary(source) else base)
@@ -97,7 +93,14 @@ class _Reader:
             source, run.config, run.tensors, self._vocabulary(run.config, source)
         )
 
-    def _bundle(self, source: Folder) -> Checkpoint:
+    def _bundle(self, source: Source) -> Checkpoint:
+        if not isinstance(source, Folder):
+            raise GptkitError(f"{source.label} is a bundle. Download it, and name its folder.")
+        if not source.has(bundle.MANIFEST):
+            raise GptkitError(
+                f"The bundle {source.label} is damaged: {bundle.MANIFEST} is missing. "
+                "Copy it again, or delete it and export it again."
+            )
         opened = bundle.Bundle(source.folder)
         file = TensorFile(source.path(bundle.WEIGHTS))
         tensors = {name: file.unmapped(values) for name, values in opened.weights().items()}

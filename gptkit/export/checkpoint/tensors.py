@@ -13,7 +13,7 @@ import numpy as np
 
 from gptkit.arrays import Array
 from gptkit.errors import GptkitError
-from gptkit.export.checkpoint.source import stamp
+from gptkit.export.location import stamp
 
 # NumPy has no bfloat16, which is the upper half of a float32.
 _FLOATS = {"float64": "<f8", "float32": "<f4", "float16": "<f2", "bfloat16": "<u2"}

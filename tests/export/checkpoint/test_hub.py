@@ -12,7 +12,9 @@ import pytest
 
 from gptkit.export.checkpoint import read_checkpoint
 from gptkit.workflows.store import open_bundle
-from tests.export.checkpoint.support import assert_refused, edit_json
+from tests import tiny
+from tests.export.checkpoint.support import assert_matches, assert_refused, edit_json
+from tests.export.checkpoint.test_lora import train
 
 COMMIT = "c" * 40
 
@@ -112,6 +114,15 @@ def test_a_misspelt_name_says_so(hub, name):
 def test_a_gated_model_says_how_to_get_in(hub, folder):
     hub.models["me/gated"] = folder
     assert_refused("me/gated", "gated.*hf auth login")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapters_base_is_the_hubs_not_a_neighbour_of_the_same_name(hub, folder, tmp_path):
+    adapter = tmp_path / "runs/adapter"
+    adapted = train(folder, adapter)
+    edit_json(adapter / "adapter_config.json", base_model_name_or_path="me/tiny")
+    tiny.save(tiny.make_model(seed=1), tmp_path / "runs/me/tiny")
+    assert_matches(adapter, adapted)
 
 
 def test_no_network_says_so(hub):
