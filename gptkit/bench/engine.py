@@ -1,18 +1,16 @@
 """A model as a `Worker` drives it. The peers in benchmarks/ have the same methods."""
 
-from pathlib import Path
 from typing import Any
 
 import onnxruntime
 
 from gptkit.arrays import Array
-from gptkit.bundle import Bundle
-from gptkit.runtime.model import Model
+from gptkit.workflows.load import load
 
 
 class Engine:
     def __init__(self, path: str, threads: int | None, provider: str, speculate: bool) -> None:
-        self._model = Model(Bundle(Path(path)), provider, threads, speculate)
+        self._model = load(path, provider=provider, threads=threads, speculate=speculate)
 
     def first_token(self, prompt: str | list[int]) -> str:
         return self._model.generate(prompt, max_new_tokens=1).text

@@ -13,7 +13,7 @@ from gptkit.bundle import Bundle, is_bundle
 from gptkit.checks import check_choice, check_int
 from gptkit.defaults import PRECISIONS
 from gptkit.errors import GptkitError
-from gptkit.export.checkpoint.source import ModelName, locate
+from gptkit.export.location import ModelName, locate
 from gptkit.progress import log
 from gptkit.runtime import providers
 from gptkit.runtime.model import MAX_THREADS
