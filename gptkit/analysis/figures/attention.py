@@ -45,10 +45,12 @@ def _draw_all(axes: Axes, maps: Array, chosen: tuple[int, int]) -> None:
     layers, heads, tokens, _ = maps.shape
     starts = np.arange(0, tokens, math.ceil(tokens / _THUMBNAIL_PIXELS))
     small = np.maximum.reduceat(np.maximum.reduceat(maps, starts, axis=2), starts, axis=3)
-    rows = _hide_future(small).transpose(0, 2, 1, 3).reshape(layers * len(starts), -1)
+    grow = math.ceil(_THUMBNAIL_PIXELS / len(starts))
+    framed = np.pad(
+        np.kron(_hide_future(small), np.ones((grow, grow))), [(0, 0)] * 2 + [(2, 2)] * 2
+    )
+    rows = framed.transpose(0, 2, 1, 3).reshape(layers * framed.shape[2], -1)
     _draw_weights(axes, rows, (-0.5, heads - 0.5, layers - 0.5, -0.5))
-    axes.vlines(np.arange(heads + 1) - 0.5, -0.5, layers - 0.5, "white", linewidth=1.5)
-    axes.hlines(np.arange(layers + 1) - 0.5, -0.5, heads - 0.5, "white", linewidth=1.5)
     corner = chosen[1] - 0.5, chosen[0] - 0.5
     axes.add_patch(Rectangle(corner, 1, 1, fill=False, color=PALETTE[1], linewidth=2, zorder=3))
     axes.set(title="All heads", xlabel="Head", ylabel="Layer")

@@ -1,5 +1,6 @@
 """Each token's surprise, along a text."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,11 +22,11 @@ def surprise_figure(title: str, tokens: Sequence[str], bits: Array) -> Figure:
         labels = [shorten(drawable(token), 14) for token in tokens]
         axes.set_xticks(range(len(bits)), labels, rotation=90, size=8)
     else:
-        stretches = np.array_split(bits, min(len(bits), _MOST_STEPS))
+        size = math.ceil(len(bits) / _MOST_STEPS)
+        stretches = np.split(bits, range(size, len(bits), size))
         edges = np.cumsum([1, *map(len, stretches)])
         axes.stairs([part.mean() for part in stretches], edges, fill=True, color=INDIGO)
-        pooled = f" (means over {len(stretches)} stretches)" if len(stretches) < len(bits) else ""
-        axes.set_xlabel(f"Position{pooled}")
+        axes.set_xlabel(f"Position (means of {size} tokens)" if size > 1 else "Position")
     axes.axhline(bits.mean(), color=INK, linestyle="--", linewidth=1, label="Mean")
     axes.set_ylabel("Surprise in bits")
     axes.margins(x=0.01)

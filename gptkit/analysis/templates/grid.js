@@ -56,4 +56,6 @@ start("grid", (view, { tokens, layers, measures, details }) => {
   });
   showMeasure();
   showLayer();
+  // The last position is the one that predicts what comes next.
+  for (const { parentNode: box } of [cells, full]) box.scrollTop = box.scrollHeight;
 });
