@@ -89,4 +89,3 @@ def _keep(folder: Path, description: object, build: Callable[[], object]) -> Non
 OPTIMUM = Environment("optimum", ("optimum-onnx[onnxruntime]==0.1.0",), layered=True)
 # It unpacks under the name `onnxruntime`, and so hides the ordinary package.
 OPENVINO = Environment("openvino", ("onnxruntime-openvino==1.24.1",), layered=True)
-GENAI = Environment("genai", ("onnxruntime-genai==0.18.0",))

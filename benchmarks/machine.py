@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 
-def describe_machine() -> str:
+def describe_machine(threads: int) -> str:
     facts = Path("/proc/cpuinfo")
     text = facts.read_text() if facts.exists() else ""
     name = re.search(r"model name\s*: (.*)", text)
@@ -15,7 +15,9 @@ def describe_machine() -> str:
         flag for flag in ("avx2", "avx512f", "avx512_vnni", "avx_vnni") if flag in text.split()
     ]
     processor = name[1] if name else platform.processor()
-    return f"{processor} ({', '.join([platform.machine(), *features])}), {platform.system()}"
+    count = "1 thread" if threads == 1 else f"{threads} threads"
+    kind = ", ".join([platform.machine(), *features])
+    return f"{count} of {processor} ({kind}), {platform.system()}"
 
 
 def busy_cores(seconds: float = 0.2) -> float:

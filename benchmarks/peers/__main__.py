@@ -70,7 +70,7 @@ def main(
     families = dict.fromkeys(CONTENDERS[name].family for name in engines)
     versions = {FAMILIES[family].package: version_of(family) for family in families}
     versions |= {package: version(package) for package in ("onnxruntime", "torch")}
-    results = Results(model, threads, describe_machine(), versions)
+    results = Results(model, threads, describe_machine(threads), versions)
     results.parameters_mb = 4 * sum(map(math.prod, config.weight_shapes().values())) / MB
     for name in engines:
         if "fidelity" in work and not CONTENDERS[name].variant:

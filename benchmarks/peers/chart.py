@@ -55,7 +55,7 @@ def draw_chart(results: Results, file: Path) -> None:
     axes.minorticks_off()
     axes.set_xlabel(f"Mean KL divergence from fp32 on {text} (lower is better)", parse_math=False)
     axes.set_ylabel("Greedy decoding, median tokens a second")
-    title = f"{results.model} on {results.threads} threads, {results.machine}"
+    title = f"{results.model} on {results.machine}"
     axes.set_title(title, size=11, loc="left", parse_math=False)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

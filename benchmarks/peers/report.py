@@ -37,8 +37,8 @@ def render_report(results: Results) -> str:
         "Like for like": _targets(check_like_for_like(results)),
     }
     parts = [
-        f"# {results.model} on {results.threads} threads",
-        f"{results.machine}. {versions}.",
+        f"# {results.model}",
+        f"On {results.machine}. {versions}.",
         "Speeds are in tokens a second. A figure is the median of its rounds, with the lowest and "
         "the highest in brackets.",
         *disturbance(results.busy_cores),

@@ -8,11 +8,15 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.environments import GENAI, OPTIMUM, ROOT, node_project
+from benchmarks.environments import OPTIMUM, ROOT, Environment, node_project
 from tests import tiny
 from tests.interop.clients import SENTENCE, SENTENCE_IDS, output_lines
 
 pytestmark = pytest.mark.interop
+
+GENAI = Environment("genai", ("onnxruntime-genai==0.18.0",))
+# The first release that reads opset 20.
+OLDEST = Environment("onnxruntime-1.17", ("onnxruntime==1.17.*", "numpy<2", "tokenizers<1"))
 
 
 def recipe(heading, bundle):
@@ -28,6 +32,12 @@ def test_plain_onnxruntime_generates_and_reads_a_hidden_state(gpt2_bundle, gpt2_
     assert sentence == SENTENCE
     _, states = tiny.run(gpt2_reference, SENTENCE_IDS[:-1])
     assert tiny.relative_error(json.loads(state), states[6, -1]) < 1e-4
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="ONNX Runtime 1.17 has no wheel for it")
+def test_the_standard_graph_runs_on_an_old_onnxruntime(gpt2_bundle):
+    code = recipe("ONNX Runtime and NumPy", gpt2_bundle)
+    assert output_lines(OLDEST.python(), "-c", code) == [SENTENCE]
 
 
 def test_optimum_generates_from_a_left_padded_batch(gpt2_bundle, gpt2_reference):

@@ -1,0 +1,1 @@
+"""One bundle on several providers, each in its own environment."""
