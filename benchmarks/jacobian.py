@@ -77,8 +77,7 @@ def main(model, window_length, batch):
     theirs, their_seconds = timed(with_autograd, torch_model(bundle), ids, batch)
     errors = np.linalg.norm(ours - theirs, axis=(1, 2)) / np.linalg.norm(theirs, axis=(1, 2))
     figures = {
-        "machine": describe_machine(),
-        "threads": torch.get_num_threads(),
+        "machine": describe_machine(torch.get_num_threads()),
         "gptkit_seconds": round(our_seconds, 2),
         "torch_seconds": round(their_seconds, 2),
         "times_as_fast": round(their_seconds / our_seconds, 2),

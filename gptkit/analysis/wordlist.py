@@ -1,6 +1,7 @@
 """Read a list of words: one a line, or a spreadsheet's columns of words and their groups."""
 
 import csv
+import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +17,7 @@ _DELIMITERS = "\t;,"
 _WORD_COLUMNS = ("word", "words", "token", "tokens", "term", "terms", "text")
 _GROUP_COLUMNS = ("group", "groups", "category", "class", "label", "type", "kind")
 _MAX_TITLE_ROWS = 10
+_UNCLOSED_QUOTE = re.compile(r'(?:^|[\t;,]) *"(?:[^"]|"")+$')
 _ADD_HEADER = "Put a header line above the words that names their columns, such as word,group."
 
 Line = tuple[int, str]
@@ -39,7 +41,7 @@ class _Layout:
 
 def read_words(path: TextPath) -> WordList:
     """Blank lines and the spaces around a cell are dropped. An ambiguous file is refused."""
-    lines = _bounded_lines(path)
+    lines = _checked_lines(path)
     layout = _layout_from_header(path, lines) or _layout_from_rows(path, lines)
     rows = _rows(lines[layout.skip :], layout.delimiter)
     for number, cells in rows:
@@ -49,17 +51,26 @@ def read_words(path: TextPath) -> WordList:
                 f"Put quotes around a word that holds {layout.delimiter!r}."
             )
     words = _column(path, rows, layout.word, "word")
-    groups = None if layout.group is None else _column(path, rows, layout.group, "group")
-    return WordList(words, groups)
+    if layout.group is None:
+        return WordList(words, None)
+    # Animal and animal are one group, under its first spelling.
+    spellings: dict[str, str] = {}
+    groups = _column(path, rows, layout.group, "group")
+    return WordList(words, [spellings.setdefault(group.casefold(), group) for group in groups])
 
 
-def _bounded_lines(path: TextPath) -> list[Line]:
+def _checked_lines(path: TextPath) -> list[Line]:
     lines = []
     for number, line in islice(read_lines(path), MAX_WORDS + _MAX_TITLE_ROWS + 1):
         if len(line) > MAX_LINE_CHARS:
             raise GptkitError(
                 f"{path}, line {number} has over {MAX_LINE_CHARS:,} characters. "
                 "A word list has one word a line."
+            )
+        if line.count('"') % 2 and _UNCLOSED_QUOTE.search(line.rstrip()):
+            raise GptkitError(
+                f"{path}, line {number} opens a quotation mark and does not close it. "
+                "Close it, or take the line break out of that cell."
             )
         lines.append((number, line))
     if len(lines) > MAX_WORDS + _MAX_TITLE_ROWS:

@@ -99,7 +99,7 @@ def test_2000_words_keep_their_order_and_their_labels_apart(tiny):
     assert np.shape(result.to_dict()["loadings"]) == (2000, 10)
     for axes in result.figure().axes:
         boxes = label_boxes(axes).values()
-        assert len(boxes) > 20
+        assert len(boxes) == 16
         assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
 
 

@@ -43,6 +43,7 @@ def test_words_alone(read, text):
         "\ufeffword,group\n" + PAIRS.replace("\n", "\r\n"),
         "Word;Category\n" + PAIRS.replace(",", ";") + ";\n",
         PAIRS.replace(",", "\t"),
+        PAIRS.replace("Ohio,state", "Ohio,State"),
         PAIRS.replace(",", " , "),
         "".join(
             f'"{w}";"{g}"\n' for w, g in zip(["word", *WORDS], ["group", *GROUPS], strict=True)
@@ -73,10 +74,11 @@ def test_punctuation_and_header_names_can_be_words(read):
         ("word,group\nseal,\n", "line 2 has no group"),
         ("word,group\n,animal\n", "line 2 has no word"),
         ("word,group\nWashington, D.C.,state\n", "line 2 has more cells"),
+        ('seal\n"New\nYork"\n', "line 2 opens a quotation mark"),
         ("seal\n" + "x" * 3000, "line 2 has over 2,000"),
         ("a\n" * (MAX_WORDS + 20), "over 50,000 words"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_ambiguous_is_refused_by_line(read, text, message):
     with pytest.raises(GptkitError, match=message):

@@ -6,7 +6,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gptkit.analysis.figures.style import GREY, INDIGO, INK, RED, drawable, new_figure
+from gptkit.analysis.figures.style import (
+    GREY,
+    INDIGO,
+    INK,
+    LABEL_BACKING,
+    RED,
+    drawable,
+    new_figure,
+)
 from gptkit.analysis.labels import shorten
 from gptkit.analysis.stats.correlation import Correlation
 from gptkit.analysis.stats.decomposition import Decomposition
@@ -90,4 +98,5 @@ def _value(axes: Axes, x: float, y: float, value: float, colour: str, above: boo
         color=colour,
         size=9,
         weight="bold",
+        bbox=LABEL_BACKING,
     )

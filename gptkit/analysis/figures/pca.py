@@ -12,12 +12,13 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 
 from gptkit.analysis.figures.placement import fix_layout, place_labels
-from gptkit.analysis.figures.style import GREY, INDIGO, PALE, PALETTE, drawable, new_figure
+from gptkit.analysis.figures.style import GREY, INDIGO, INK, PALE, PALETTE, drawable, new_figure
 from gptkit.analysis.labels import shorten
 from gptkit.analysis.stats.components import Components
 from gptkit.arrays import Array
 
-MAX_LABELS = 30
+# Up to the first number, every word is labelled. Of more words, the second number are.
+MAX_LABELS, CROWD_LABELS = 30, 16
 
 _MAX_PANELS = 15
 _MAX_VECTOR_MARKS = 2000  # past this, an SVG holds the marks as one image
@@ -137,15 +138,16 @@ def _marks(axes: Axes, words: Words, points: Array, size: float) -> None:
 
 
 def _label(axes: Axes, words: Words, points: Array, outward: bool = False) -> None:
-    chosen = _spread_out(axes.transData.transform(points), MAX_LABELS)
+    chosen = list(range(len(points)))
+    if len(points) > MAX_LABELS:
+        chosen = _spread_out(axes.transData.transform(points), CROWD_LABELS)
+        axes.plot(*points[chosen].T, "o", ms=5, mfc="none", mec=INK, scalex=False, scaley=False)
     labels = [shorten(drawable(words.labels[index])) for index in chosen]
     place_labels(axes, points[chosen], labels, words.colours[chosen].tolist(), outward)
 
 
 def _spread_out(points: Array, count: int) -> list[int]:
-    """All the points, or `count` of them, each as far as can be from those before it."""
-    if len(points) <= count:
-        return list(range(len(points)))
+    """Up to `count` of the points, each as far as can be from those before it."""
     chosen, distances = [], np.linalg.norm(points - points.mean(0), axis=1)
     for _ in range(count):
         chosen.append(int(distances.argmax()))

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-from gptkit.analysis.figures.style import GREY
+from gptkit.analysis.figures.style import GREY, LABEL_BACKING
 from gptkit.arrays import Array
 
 _GAP = 7  # points between a label and its mark, and the step by which it moves away
@@ -35,6 +35,7 @@ def place_labels(
     taken = [Bbox([mark, mark]).padded(4 * scale) for mark in marks[:_MAX_MARKS_AVOIDED]]
     for point, mark, label, colour in zip(points, marks, labels, colours, strict=True):
         text = axes.text(point[0], point[1], label, color=colour, size=9, ha="center", va="center")
+        text.set_bbox(LABEL_BACKING)
         size = np.add(text.get_window_extent().size, 2 * scale)
         turns = _TURNS[np.cos(_TURNS) * np.copysign(1, point[0]) > 0.1] if outward else _TURNS
         for ring, edge, box in _places(mark, size, turns, scale):

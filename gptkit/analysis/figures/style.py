@@ -14,6 +14,9 @@ INK, GREY, PALE = "#1f2430", "#8b909c", "#e6e8ee"
 INDIGO, RED = "#4b3fbf", "#d62f2f"
 PALETTE = (INDIGO, "#e07b00", "#0b8f6a", "#c2378f", "#1f8fd1", "#8a5a2b", "#7a9a01", RED)
 
+# Keeps a label legible where it crosses a line or a mark.
+LABEL_BACKING = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.5}
+
 # matplotlib ships the first. The others add CJK and emoji, where the system has them.
 _FONTS = (
     "DejaVu Sans",

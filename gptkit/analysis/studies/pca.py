@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from gptkit.analysis.figures.pca import MAX_LABELS, layers_figure, pca_figure
+from gptkit.analysis.figures.pca import CROWD_LABELS, MAX_LABELS, layers_figure, pca_figure
 from gptkit.analysis.measure.words import Layer, check_layer, word_vectors
 from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.analysis.result import Result
@@ -146,7 +146,7 @@ def pca(
     if layer != "static":
         notes += _state_notes(loaded, word_set, pooling, start_token)
     if len(texts) > MAX_LABELS:
-        notes.append(f"Each panel labels up to {MAX_LABELS} words, chosen to lie far apart.")
+        notes.append(f"Each panel labels up to {CROWD_LABELS} words, chosen to lie far apart.")
     options = {"pooling": pooling, "leading_space": leading_space, "start_token": start_token}
     return Pca(
         origin=origin_of(words, file, model, loaded, layer=layer, **options),
