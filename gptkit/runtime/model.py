@@ -154,22 +154,11 @@ class Model:
         return vector
 
     def generate(self, prompt: Prompt, **options: Any) -> Completion:
-        return self.generate_batch([prompt], **options)[0]
+        return self._complete([prompt], options)[0]
 
     def generate_batch(self, prompts: Iterable[Prompt], **options: Any) -> list[Completion]:
         """Each prompt's completion is the one that it gets alone."""
-        chosen = Options.from_keywords(options)
-        rows = [self._row(prompt, chosen) for prompt in prompting.checked_prompts(prompts)]
-        if chosen.hidden_states:
-            token_floats = (self.config.n_layer + 2) * self.config.n_embd
-            floats = token_floats * sum(row.limit for row in rows)
-            prompting.check_result_size(floats, "The hidden states")
-        running = [row for row in rows if chosen.hidden_states or not row.finish_reason]
-        running.sort(key=lambda row: len(row.ids))
-        for batch in prompting.batches(running, lambda row: row.limit, self.config):
-            for _ in decode(self.engine, batch, chosen, self._speculate):
-                pass
-        return [row.completion() for row in rows]
+        return self._complete(prompting.checked_prompts(prompts), options)
 
     def stream(self, prompt: Prompt, **options: Any) -> Iterator[Piece]:
         """Pieces whose texts join to that of `generate`. Bad input fails here, not on `next`."""
@@ -200,6 +189,20 @@ class Model:
         """Batches of indices into `rows`, shortest first, so that little is spent on padding."""
         order = sorted(range(len(rows)), key=lambda n: len(rows[n]))
         return prompting.batches(order, lambda n: len(rows[n]), self.config)
+
+    def _complete(self, prompts: list[Prompt], options: dict[str, Any]) -> list[Completion]:
+        chosen = Options.from_keywords(options)
+        rows = [self._row(prompt, chosen) for prompt in prompts]
+        if chosen.hidden_states:
+            token_floats = (self.config.n_layer + 2) * self.config.n_embd
+            floats = token_floats * sum(row.limit for row in rows)
+            prompting.check_result_size(floats, "The hidden states")
+        running = [row for row in rows if chosen.hidden_states or not row.finish_reason]
+        running.sort(key=lambda row: len(row.ids))
+        for batch in prompting.batches(running, lambda row: row.limit, self.config):
+            for _ in decode(self.engine, batch, chosen, self._speculate):
+                pass
+        return [row.completion() for row in rows]
 
     def _row(self, prompt: Prompt, options: Options) -> Row:
         ids = self.prompt_ids(prompt)

@@ -53,10 +53,11 @@ def checked_ids(ids: object, config: Config) -> list[int]:
 
 def checked_prompts(prompts: Iterable[Prompt]) -> list[Prompt]:
     """Refuse a single prompt where a list of them belongs: it would be read letter by letter."""
-    listed = [] if isinstance(prompts, str) or not isinstance(prompts, Iterable) else list(prompts)
-    if isinstance(prompts, str) or any(isinstance(prompt, Integral) for prompt in listed):
-        raise GptkitError("Expected a list of prompts, not one. Put it in brackets.")
-    return listed
+    if isinstance(prompts, Iterable) and not isinstance(prompts, str):
+        listed = list(prompts)
+        if not any(isinstance(prompt, Integral) for prompt in listed):
+            return listed
+    raise GptkitError("Expected a list of prompts. Put a single one in brackets.")
 
 
 def batches(

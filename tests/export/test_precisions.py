@@ -1,0 +1,68 @@
+"""fp16, int8 and int4 bundles against the fp32 model."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import gptkit
+from gptkit.bundle import Graph
+from gptkit.fidelity import compare
+from gptkit.workflows import build
+from tests import texts
+from tests.graphs import on_graph
+from tests.tiny import relative_error, run
+
+IDS = np.random.default_rng(0).integers(0, 256, 100).tolist()
+ERROR = {"fp16": 0.01, "int8": 0.08, "int4": 0.4}  # random weights are the hardest to round
+ODD = {"n_embd": 18, "n_head": 3, "n_inner": 71, "activation_function": "relu"}
+
+
+@pytest.mark.parametrize("settings", [{}, ODD | {"tie_word_embeddings": False}])
+@pytest.mark.parametrize("precision", ERROR)
+def test_every_graph_follows_transformers(make_tiny, precision, settings):
+    made = make_tiny(precision, **settings)
+    logits, states = run(made.reference, IDS)
+    outs = [on_graph(made.bundle, graph).forward(IDS) for graph in (Graph.FUSED, Graph.PORTABLE)]
+    for out in (*outs, made.model.forward(IDS, attentions=True)):
+        assert relative_error(out.logits, logits) < ERROR[precision]
+        assert relative_error(out.hidden_states, states) < ERROR[precision]
+        assert out.hidden_states.dtype == out.logits.dtype == np.float32
+    assert len(made.model.generate(IDS, max_new_tokens=5, ignore_eos=True).token_ids) == 5
+    assert 0 < made.model.bundle.manifest.fidelity["kl"] < 10 * ERROR[precision] ** 2
+    assert {path.name for path in made.bundle.iterdir() if path.is_dir()} == {"onnx"}
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_row_is_not_touched_by_its_neighbour(make_tiny, precision):
+    model = make_tiny(precision).model
+    first, second = (model.forward_batch([IDS[:9], other])[0] for other in (IDS[9:18], [0] * 9))
+    np.testing.assert_array_equal(first.logits, second.logits)
+
+
+def test_a_model_that_quantises_badly_gets_a_warning(make_tiny, monkeypatch, caplog):
+    monkeypatch.setitem(build._EXPECTED_KL, "int4", 1e-9)
+    with caplog.at_level(logging.WARNING, "gptkit"):
+        make_tiny("int4")
+    assert "loses more than most in int4" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("precision", "kl", "top1"),
+    [
+        ("int8", 0.004, 0.96),
+        pytest.param("fp16", 0.001, 0.98, marks=pytest.mark.slow),
+        pytest.param("int4", 0.06, 0.85, marks=pytest.mark.slow),
+    ],
+)
+def test_real_gpt2_stays_faithful_on_prose_and_code(gpt2, tmp_path, precision, kl, top1):
+    model = gptkit.load(
+        gptkit.export_model(gpt2.bundle.folder, tmp_path / "b", precision=precision)
+    )
+    for text in (texts.prose(), texts.code()):
+        ids = gpt2.encode(text)[:1024]
+        exact, rounded = gpt2.forward(ids).logits, model.forward(ids).logits
+        found = compare(exact, rounded)
+        assert found.kl <= kl
+        assert found.top1 >= top1
+        assert abs((exact - rounded).mean()) < 2  # the offset near -100 is kept
