@@ -1,0 +1,1 @@
+"""Looking inside GPT-2: gptkit against TransformerLens."""

@@ -1,0 +1,135 @@
+"""Time gptkit and TransformerLens on the same jobs with GPT-2 small, and compare their values.
+
+    python -m benchmarks.inside
+
+Each runs in a process of its own, in fp32 on the CPU, and they take turns. The first run installs
+TransformerLens in `.envs/`.
+"""
+
+import json
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+
+import click
+import numpy as np
+from huggingface_hub import snapshot_download
+
+from benchmarks import markdown
+from benchmarks.environments import ROOT, Environment
+from benchmarks.machine import busy_cores, describe_machine, disturbance
+from benchmarks.script import Names, output_option, run_script
+from gptkit.bench.spread import Spread
+from gptkit.bench.worker import Worker
+from gptkit.defaults import DEFAULT_MODEL
+from gptkit.progress import log
+from gptkit.runtime.cores import usable_cores
+from gptkit.workflows.store import open_bundle
+
+# Without the pin, pip would replace torch with a CUDA build of several gigabytes.
+TRANSFORMER_LENS = Environment(
+    "transformer-lens", ("transformer-lens==4.5.0", "torch==2.13.0"), layered=True
+)
+TOLERANCE = 1e-3  # of the largest value
+
+IDS = np.random.default_rng(0).integers(50_000, size=128).tolist()
+CLEAN = "When John and Mary went to the shops, John gave the bag to"
+LATE = "When John and Mary went to the shops, Mary gave the bag to"
+# gptkit skips the positions before the first difference, so this is its worst case.
+EARLY = "After John and Mary went to the shops, Mary gave the bag to"
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    method: str
+    arguments: tuple
+    rounds: int
+    target: float | None = None  # gptkit's time as a share of the other's
+    fresh: bool = False  # from the start of a new process
+
+
+JOBS = {
+    "start": Job("Process start to first states", "states", (IDS[:16],), 3, 0.25, fresh=True),
+    "states": Job("All states of 128 tokens", "states", (IDS,), 9, 0.4),
+    "states-only": Job("The same, against `stop_at_layer`", "states_only", (IDS,), 9),
+    "states-logits": Job("The same, both with all logits", "states_and_logits", (IDS,), 9),
+    "patch": Job("Patching sweep", "patch", (CLEAN, LATE, " Mary", " John"), 1, 0.25),
+    "patch-early": Job(
+        "The same, first token changed", "patch", (CLEAN, EARLY, " Mary", " John"), 1, 0.25
+    ),
+    "lens": Job("Logit lens, 14 tokens", "lens", (CLEAN,), 3),
+}
+
+
+def starters(threads):
+    """A way to start each side. Neither will touch the network."""
+    bundle = open_bundle(DEFAULT_MODEL).folder
+    files = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.json", "merges.txt"]
+    snapshot_download(DEFAULT_MODEL, allow_patterns=files)
+    python = TRANSFORMER_LENS.python()
+    variables = {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
+    variables |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+    ours = {"bundle": bundle, "threads": threads}
+    theirs = {"checkpoint": DEFAULT_MODEL, "threads": threads}
+    return (
+        lambda: Worker(f"{__package__}.with_gptkit:Jobs", ours, variables=variables),
+        lambda: Worker(f"{__package__}.with_transformer_lens:Jobs", theirs, python, variables),
+    )
+
+
+def measure(job, starts, workers):
+    """Each side's seconds, and how far their values differ."""
+    seconds, values = ([], []), [None, None]
+    for _ in range(job.rounds):
+        for side in (0, 1):
+            if job.fresh:
+                with starts[side]() as worker:
+                    reply = worker.call(job.method, *job.arguments)
+            else:
+                reply = workers[side].call(job.method, *job.arguments)
+            seconds[side].append(reply.age if job.fresh else reply.seconds)
+            values[side] = reply.value
+    if values[0].shape != values[1].shape:
+        raise click.ClickException(f"{job.title}: the shapes differ, {[v.shape for v in values]}.")
+    difference = np.abs(values[0] - values[1]).max() / np.abs(values[1]).max()
+    return Spread.of(seconds[0]), Spread.of(seconds[1]), float(difference)
+
+
+@click.command(help=__doc__)
+@click.option("--jobs", type=Names(JOBS), default="*", help=f"Some of {', '.join(JOBS)}.")
+@click.option("--threads", type=click.IntRange(1, 1024), default=usable_cores)
+@output_option
+def main(jobs, threads, output):
+    starts = starters(threads)
+    results, rows, checks = {}, [], []
+    with ExitStack() as stack:
+        workers = [stack.enter_context(start()) for start in starts]
+        for worker in workers:  # this also warms the disk cache and compiles the modules
+            worker.call("lens", CLEAN)
+            worker.call("states_and_logits", IDS)
+        for name in jobs:
+            job = JOBS[name]
+            log.info(job.title)
+            checks.append(busy_cores())
+            ours, theirs, difference = measure(job, starts, workers)
+            share = ours.median / theirs.median
+            results[name] = {
+                "gptkit": asdict(ours),
+                "transformer_lens": asdict(theirs),
+                "difference": difference,
+            }
+            verdict = (
+                job.target and f"{job.target:.0%}, {'met' if share <= job.target else 'missed'}"
+            )
+            rows.append((job.title, ours, theirs, f"{share:.1%}", verdict, f"{difference:.0e}"))
+
+    machine = describe_machine(threads)
+    (output / "inside.json").write_text(json.dumps({"machine": machine, **results}, indent=2))
+    header = ("Job", "gptkit, s", "TransformerLens, s", "Share", "Target", "Difference")
+    click.echo("\n\n".join([machine, *disturbance(checks), markdown.table(header, rows)]))
+    if not all(result["difference"] < TOLERANCE for result in results.values()):
+        raise click.ClickException("The two disagree, so the times compare nothing.")
+
+
+if __name__ == "__main__":
+    run_script(main)

@@ -1,0 +1,45 @@
+"""The jobs, done with TransformerLens: in fp32, with no gradients, keeping only what is needed."""
+
+import torch
+from transformer_lens import TransformerBridge, patching
+from transformer_lens.tools.analysis.logit_lens import logit_lens
+
+
+class Jobs:
+    def __init__(self, checkpoint, threads):
+        torch.set_num_threads(threads)
+        torch.set_grad_enabled(False)
+        self.model = TransformerBridge.boot_transformers(checkpoint, device="cpu").eval()
+        self.layers = self.model.cfg.n_layers
+        self.inputs = [f"blocks.{layer}.hook_resid_pre" for layer in range(self.layers)]
+        self.stream = [*self.inputs, f"blocks.{self.layers - 1}.hook_resid_post"]
+
+    def states(self, ids, **options):
+        tokens = torch.tensor([ids])
+        _, cache = self.model.run_with_cache(tokens, names_filter=self.stream, **options)
+        return torch.cat([cache[name] for name in self.stream]).numpy()
+
+    def states_only(self, ids):
+        return self.states(ids, stop_at_layer=self.layers)
+
+    # `run_with_cache` computes the logits unless it is stopped.
+    states_and_logits = states
+
+    def patch(self, clean, corrupted, answer, foil):
+        answer, foil = map(self.model.to_single_token, (answer, foil))
+        _, cache = self.model.run_with_cache(self._tokens(clean), names_filter=self.inputs)
+
+        def difference(logits):
+            return logits[0, -1, answer] - logits[0, -1, foil]
+
+        tokens = self._tokens(corrupted)
+        return patching.get_act_patch_resid_pre(self.model, tokens, cache, difference).numpy()
+
+    def lens(self, text):
+        lens = logit_lens(
+            self.model, self._tokens(text), positions=None, return_type="probs", top_k=5
+        )
+        return lens.values[:, 0].numpy()
+
+    def _tokens(self, text):
+        return self.model.to_tokens(text, prepend_bos=False)
