@@ -66,3 +66,15 @@ def test_plain_score_loads_nothing_for_drawing(tiny):
     done = subprocess.run(command, input="Some text.", capture_output=True, text=True, check=True)
     assert "onnxruntime" in done.stderr
     assert not any(name in done.stderr for name in ("matplotlib", "jinja2", "scipy"))
+
+
+def test_a_quantised_bundle_shows_attention_and_refuses_what_reads_weights(
+    cli, make_tiny, tmp_path
+):
+    bundle = make_tiny("int8").bundle
+    for view, (arguments, _) in VIEWS.items():
+        result = cli("analyze", view, "-m", bundle, "-o", tmp_path, *arguments)
+        if view in ("lens", "patch"):
+            assert result.exit_code and "fp32" in result.stderr
+        else:
+            assert (tmp_path / f"{view}.html").is_file(), result.stderr

@@ -64,6 +64,14 @@ def test_generation_matches_hooks(tiny, name):
     assert relative_error(run_edited(tiny.reference, PROMPT + expected)[1], stream) > 0.01
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 0.01), ("int8", 0.1)])
+def test_lower_precisions_take_edits(make_tiny, precision, tolerance):
+    tiny, edits = make_tiny(precision), EDITS["all three"]
+    logits = run_edited(tiny.reference, PROMPT, edits)[0]
+    assert relative_error(tiny.model.forward(PROMPT, edits=edits).logits, logits) < tolerance
+    assert relative_error(tiny.model.forward(PROMPT).logits, logits) > 3 * tolerance
+
+
 def test_each_row_of_a_ragged_batch_gets_its_own_edits(tiny):
     prompts = [PROMPT, PROMPT[:3], PROMPT[2:], PROMPT[:1]]
     edits = [EDITS["all three"], [], [ReplaceState(3, 4, V)], [AddVector(3, U)]]
