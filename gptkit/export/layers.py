@@ -13,14 +13,11 @@ from gptkit.export.rounding import INT4_BLOCK
 HEAD, HEAD_INPUT = "lm_head", "lm_head.input"
 MEAN_ROW = "lm_head.mean"  # of the unembedding, which lower precisions keep apart in fp32
 NORM_BEFORE = {"attn.c_attn": "ln_1", "mlp.c_fc": "ln_2"}
-
-# An activation's output is at least -0.17, so it gets few codes below zero. They still reach
-# that far when a row's highest value counts as at least 1.3.
-_ACTIVATED_ZERO, _ACTIVATED_REACH = 30, 1.3
+MIXED = (*NORM_BEFORE, "mlp.c_proj")  # in int8, the layers whose inputs have outliers
 
 
 def mixer(width: int) -> Array:
-    """An orthogonal Hadamard matrix, for mixing each group of up to 32 channels."""
+    """An orthogonal Hadamard matrix, which spreads an outlier over a group of up to 32 channels."""
     matrix = np.ones((1, 1), np.float32)
     while len(matrix) < math.gcd(width, 32):
         matrix = np.block([[matrix, matrix], [matrix, -matrix]])
@@ -92,42 +89,35 @@ class Int8Layers(Layers):
     """Integer matrix products. No scale is shared by rows, so rows cannot affect each other."""
 
     def linear(self, name: str, x: Value) -> Value:
+        g, bias = self.g, self.g.weight(f"{name}.bias")
+        if name.endswith(MIXED):
+            x = self._mix(x, width=g.stored[f"{name}.weight"].shape[0])
         if name.endswith(tuple(NORM_BEFORE)):
-            return self._with_fixed_scale(name, x)
-        return self._with_row_scales(name, x)
+            return self._product(name, x, bias)  # every row already lies from about -1 to 1
+        reach = g.op("ReduceMax", g.op("Abs", x), g.constant([-1]))
+        product = self._product(name, g.op("Div", x, reach))
+        return g.op("Add", g.op("Mul", product, reach), bias)
 
     def head(self, x: Value, flat: bool) -> Value:
         g = self.g
         centred = g.op("Sub", x, g.weight(f"{HEAD_INPUT}.mean"))
         balanced = g.op("Div", centred, g.weight(f"{HEAD_INPUT}.spread"))
-        return self._add_mean_logit(self._with_fixed_scale(HEAD, balanced), x)
+        mixed = self._mix(balanced, self.config.n_embd)
+        return self._add_mean_logit(self._product(HEAD, mixed, g.weight(f"{HEAD}.bias")), x)
 
-    def _with_fixed_scale(self, name: str, x: Value) -> Value:
-        """After a LayerNorm and the mixer, every row lies from about -1 to 1, whatever the text."""
-        g, matrix = self.g, mixer(self.config.n_embd)
-        blocks = g.op("Reshape", x, g.constant([-1, len(matrix)]))
-        mixed = g.op("MatMul", blocks, g.constant(matrix, np.float32))
-        x = g.op("Reshape", mixed, g.op("Shape", x))
-        return self._product(name, x, 128, g.weight(f"{name}.bias"))
+    def _mix(self, x: Value, width: int) -> Value:
+        g, matrix = self.g, mixer(width)
+        groups = g.op("Reshape", x, g.constant([-1, len(matrix)]))
+        mixed = g.op("MatMul", groups, g.constant(matrix, np.float32))
+        return g.op("Reshape", mixed, g.op("Shape", x), allowzero=1)
 
-    def _with_row_scales(self, name: str, x: Value) -> Value:
-        g, last_axis = self.g, self.g.constant([-1])
-        if name.endswith("mlp.c_proj"):
-            highest = g.op("ReduceMax", x, last_axis)
-            reach = g.op("Max", highest, g.constant(_ACTIVATED_REACH, np.float32))
-            zero = _ACTIVATED_ZERO
-        else:
-            reach, zero = g.op("ReduceMax", g.op("Abs", x), last_axis), 128
-        product = self._product(name, g.op("Div", x, reach), zero)
-        return g.op("Add", g.op("Mul", product, reach), g.weight(f"{name}.bias"))
-
-    def _product(self, name: str, x: Value, zero: int, bias: Value = "") -> Value:
-        """Round x, which is at most 1, to bytes in which `zero` stands for 0, and multiply."""
+    def _product(self, name: str, x: Value, bias: Value = "") -> Value:
+        """Round x, which lies from -1 to 1, to bytes, and multiply."""
         g = self.g
-        step, zero_code = g.constant(1 / (255 - zero), np.float32), g.constant(zero, np.uint8)
-        codes = g.op("QuantizeLinear", x, step, zero_code)
+        step, zero = g.constant(1 / 127, np.float32), g.constant(128, np.uint8)
+        codes = g.op("QuantizeLinear", x, step, zero)
         weight, scale = g.weight(f"{name}.weight"), g.weight(f"{name}.scale")
-        inputs = (codes, weight, step, scale, zero_code, "", bias)
+        inputs = (codes, weight, step, scale, zero, "", bias)
         return g.op("MatMulIntegerToFloat", *inputs, domain=MICROSOFT)
 
 

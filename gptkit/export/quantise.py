@@ -6,7 +6,7 @@ from gptkit.arrays import Array, Weights
 from gptkit.config import Config
 from gptkit.export.calibration import Inputs, block_inputs
 from gptkit.export.floats import Tensors, mean_row
-from gptkit.export.layers import HEAD, HEAD_INPUT, MEAN_ROW, NORM_BEFORE, mixer
+from gptkit.export.layers import HEAD, HEAD_INPUT, MEAN_ROW, MIXED, NORM_BEFORE, mixer
 from gptkit.export.rounding import error_feedback, round_int4, round_int8
 from gptkit.progress import track
 
@@ -40,16 +40,16 @@ def _linear(
     matrix = weights[f"{name}.weight"]
     bias = weights[f"{name}.bias"] + inputs.mean @ matrix
     _, layer, kind = name.split(".", 2)
+    change = _InputChange(inputs, mix=precision == "int8" and kind in MIXED)
     if kind in NORM_BEFORE:
-        change = _InputChange(inputs, _rms(matrix, 1), mix=precision == "int8")
-        rounded = rounder(change.undo_in(matrix), change.feedback() if compensate else None)
         # The LayerNorm before it now gives (x - mean) / spread, at no cost.
+        change.balance(_rms(matrix, 1))
         norm = f"h.{layer}.{NORM_BEFORE[kind]}"
         yield f"{norm}.weight", weights[f"{norm}.weight"] / change.spread
         yield f"{norm}.bias", (weights[f"{norm}.bias"] - inputs.mean) / change.spread
-    else:
-        rounded = rounder(matrix, error_feedback(_samples(inputs)) if compensate else None)
-        bias -= inputs.mean @ rounded.values  # so that the mean input suffers no rounding error
+    rounded = rounder(change.undo_in(matrix), change.feedback() if compensate else None)
+    if kind not in NORM_BEFORE:
+        bias -= change.apply(inputs.mean) @ rounded.values  # the mean input suffers no rounding
     yield f"{name}.bias", bias
     yield from ((f"{name}.{suffix}", tensor) for suffix, tensor in rounded.tensors.items())
 
@@ -62,7 +62,8 @@ def _head(unembedding: Array, inputs: Inputs, compensate: bool) -> Tensors:
     """
     mean = mean_row(unembedding)
     variance = np.einsum("vw,vw->w", unembedding, unembedding) / len(unembedding) - mean * mean
-    change = _InputChange(inputs, np.sqrt(np.abs(variance)), mix=True)
+    change = _InputChange(inputs, mix=True)
+    change.balance(np.sqrt(np.abs(variance)))
     feedback = change.feedback() if compensate else None
     parts = []
     for start in range(0, len(unembedding), _HEAD_COLUMNS):
@@ -77,22 +78,30 @@ def _head(unembedding: Array, inputs: Inputs, compensate: bool) -> Tensors:
 
 
 class _InputChange:
-    """Makes a layer's centred inputs easier to round, in a way that its matrix can undo.
+    """Makes a layer's inputs easier to round, in a way that its matrix can undo.
 
-    Each channel is divided by a spread, so that inputs and weights share the hard channels
-    (SmoothQuant, Xiao et al.). With `mix`, neighbouring channels are then mixed, which spreads
-    what outliers are left, and the whole is scaled to lie from -1 to 1.
+    Each channel is divided by a spread, and then, with `mix`, mixed with its neighbours.
     """
 
-    def __init__(self, inputs: Inputs, weight_size: Array, mix: bool) -> None:
+    def __init__(self, inputs: Inputs, mix: bool) -> None:
         self._inputs = inputs
-        self._mixer = mixer(len(weight_size)) if mix else np.ones((1, 1), np.float32)
-        input_size = np.maximum(_rms(inputs.later, 0), _FIRST_IN_BALANCE * _rms(inputs.first, 0))
+        self._mixer = mixer(len(inputs.mean) if mix else 1)
+        self.spread = np.ones_like(inputs.mean)
+
+    def balance(self, weight_size: Array) -> None:
+        """Have inputs and weights share the hard channels (SmoothQuant, Xiao et al.).
+
+        The centred inputs then lie from about -1 to 1.
+        """
+        later, first = self._inputs.later, self._inputs.first
+        input_size = np.maximum(_rms(later, 0), _FIRST_IN_BALANCE * _rms(first, 0))
         self.spread = np.sqrt(_above_zero(input_size) / _above_zero(weight_size))
-        if mix:
-            later, first = (np.abs(self._apply(x)) for x in (inputs.later, inputs.first))
-            reach = max(np.quantile(later, 1 - _CLIPPED), first.max())
-            self.spread *= reach or 1
+        later, first = np.abs(self.apply(later)), np.abs(self.apply(first))
+        self.spread *= max(np.quantile(later, 1 - _CLIPPED), first.max()) or 1
+
+    def apply(self, x: Array) -> Array:
+        mixed: Array = (x / self.spread).reshape(-1, len(self._mixer)) @ self._mixer
+        return mixed.reshape(x.shape)
 
     def undo_in(self, matrix: Array) -> Array:
         """The matrix [inputs, outputs] that gives the same product from the changed inputs."""
@@ -101,16 +110,9 @@ class _InputChange:
         return mixed.reshape(matrix.shape)
 
     def feedback(self) -> Array:
-        return error_feedback(self._apply(_samples(self._inputs)))
-
-    def _apply(self, x: Array) -> Array:
-        mixed: Array = (x / self.spread).reshape(-1, len(self._mixer)) @ self._mixer
-        return mixed.reshape(x.shape)
-
-
-def _samples(inputs: Inputs) -> Array:
-    weight = (_FIRST_IN_FEEDBACK * len(inputs.later) / len(inputs.first)) ** 0.5
-    return np.concatenate([inputs.later, weight * inputs.first])
+        later, first = self._inputs.later, self._inputs.first
+        weight = (_FIRST_IN_FEEDBACK * len(later) / len(first)) ** 0.5
+        return error_feedback(self.apply(np.concatenate([later, weight * first])))
 
 
 def _rms(values: Array, axis: int) -> Array:

@@ -28,14 +28,24 @@ class Sampler:
 
     def __call__(self, logits: Array, history: Sequence[int]) -> int:
         """The token that follows `history`, from its logits [vocab]."""
+        tokens, scores = self._race(logits, history)
+        return int(tokens[scores.argmax()])
+
+    def with_lead(self, logits: Array, history: Sequence[int]) -> tuple[int, float]:
+        """The same token, and by how much its score leads the runner-up's."""
+        tokens, scores = self._race(logits, history)
+        best = scores.argmax()
+        rival = max(part.max(initial=-np.inf) for part in (scores[:best], scores[best + 1 :]))
+        return int(tokens[best]), float(scores[best] - rival) * (self._options.temperature or 1)
+
+    def _race(self, logits: Array, history: Sequence[int]) -> tuple[Array | range, Array]:
+        """Tokens with their final scores, of which the highest wins."""
         scores = self._penalise(logits[: self._size], history)
-        best = int(scores.argmax())  # a NaN counts as the highest
-        check_finite(scores[best])
+        check_finite(scores.max())
         if self._options.greedy:
-            return best
+            return range(len(scores)), scores
         tokens, scores = self.candidates(scores)
-        uniform = np.random.default_rng([self._seed, len(history)]).random(self._size)[tokens]
-        return int(tokens[(scores - np.log(-np.log(uniform))).argmax()])
+        return tokens, scores + _gumbel(self._seed, len(history), tokens)
 
     def candidates(self, logits: Array) -> tuple[Array, Array]:
         """The tokens that pass the filters, with their log-probabilities up to a constant.
@@ -71,6 +81,17 @@ def check_finite(value: float) -> None:
             "The model's logits are NaN or infinite. Its weights may be damaged or may overflow "
             "this precision, or an edit is too large. Check the checkpoint, or try fp32."
         )
+
+
+def _gumbel(seed: int, position: int, tokens: Array) -> Array:
+    """Noise for just these tokens: SplitMix64 gives any place in its sequence directly."""
+    start = np.random.SeedSequence([seed, position]).generate_state(1, np.uint64)
+    bits = start + tokens.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> shift) * np.uint64(factor)
+    uniform = (((bits ^ bits >> 31) >> 12) + 0.5) / 2**52
+    noise: Array = -np.log(-np.log(uniform))
+    return noise
 
 
 def _highest(scores: Array, count: int) -> Array:

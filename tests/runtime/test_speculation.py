@@ -1,0 +1,127 @@
+"""Speculation changes how many passes a text takes, and nothing else."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from scipy.stats import chisquare
+
+import gptkit
+from gptkit.bundle import Graph
+from gptkit.runtime import decoding, drafts, runs
+from gptkit.workflows import build
+from tests.tiny import relative_error, run
+
+PROMPTS = ["Rain", "abcabcabcabc", "x" * 130]
+
+
+@pytest.fixture(scope="module", params=["fp32", "int8"])
+def pair(request, make_tiny):
+    """A model that speculates, and the same one without. The fp32 one has a twin."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "MIN_WEIGHTS_FOR_DRAFT", 0)
+        made = make_tiny(request.param)
+    assert made.model.bundle.has(Graph.DRAFT) == (request.param == "fp32")
+    return made.model, gptkit.load(made.bundle, provider="cpu", threads=1, speculate=False)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Counts the passes of each session."""
+    counts, feed = Counter(), runs.FusedRun.feed
+
+    def counted(self, *arguments, **keywords):
+        counts[self._session] += 1
+        return feed(self, *arguments, **keywords)
+
+    monkeypatch.setattr(runs.FusedRun, "feed", counted)
+    return counts
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"repetition_penalty": 1.3},
+        {"temperature": 2, "seed": 1},
+        {"temperature": 3, "top_k": 5, "top_p": 0.9, "seed": 2},
+    ],
+)
+@pytest.mark.parametrize("prompt", PROMPTS)
+def test_the_same_text_states_and_stream(pair, prompt, options):
+    fast, plain = pair
+    options = options | {"max_new_tokens": 60, "hidden_states": True}
+    free = plain.generate(prompt, **options)
+    for stop in ([], [free.text[len(free.text) // 2 :][:2]]):
+        expected, found = (model.generate(prompt, stop=stop, **options) for model in (plain, fast))
+        assert found == expected
+        assert relative_error(found.hidden_states, expected.hidden_states) < 1e-5
+        assert "".join(p.text for p in fast.stream(prompt, stop=stop, **options)) == expected.text
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 0.8, "top_k": 40, "seed": 0}])
+def test_real_gpt2_gives_the_same_tokens_in_few_passes(gpt2, passes, options):
+    prompt, options = "The harbour was quiet, and", options | {"max_new_tokens": 48}
+    found = gpt2.generate(prompt, **options)
+    assert passes[gpt2.engine.session(Graph.FUSED)] <= 12
+    assert [found] * 2 == gpt2.generate_batch([prompt] * 2, **options)  # a batch takes no drafts
+
+
+def test_a_short_completion_does_not_load_the_twin(gpt2_bundle, passes):
+    gptkit.load(gpt2_bundle, provider="cpu").generate("Rain", max_new_tokens=6)
+    assert list(passes.values()) == [6]
+
+
+def test_a_twin_that_guesses_badly_drafts_less(pair, passes, monkeypatch):
+    fast, plain = pair
+    if not fast.bundle.has(Graph.DRAFT):
+        pytest.skip("only fp32 has a twin")
+    monkeypatch.setattr("gptkit.runtime.sampling.Sampler.with_lead", lambda *_: (0, 9.0))
+    options = {"max_new_tokens": 100, "temperature": 5, "seed": 0, "ignore_eos": True}
+    assert fast.generate("Rain", **options) == plain.generate("Rain", **options)
+    assert passes[fast.engine.session(Graph.DRAFT)] < 200
+
+
+@pytest.mark.parametrize(
+    ("ids", "repeat"),
+    [([1, 2, 3], (0, 0)), ([1, 2, 3, 9, 2, 3, 8, 1, 2, 3], (3, 3)), ([7, 7, 7], (2, 2))],
+)
+def test_the_longest_repeat(ids, repeat):
+    assert drafts.longest_repeat(ids) == repeat
+
+
+def accept_any_likely_guess(row, logits, draft):
+    """A plausible rule, and a wrong one: it favours the draft."""
+    for scores, guess in zip(logits, [*draft, None], strict=True):
+        likely = guess in np.argsort(-scores)[:2]
+        row._add(guess if likely else row.sampler(scores, row.ids))
+        if row.finish_reason or not likely:
+            return
+
+
+@pytest.mark.parametrize("rule", [decoding.Row.advance, accept_any_likely_guess])
+def test_drafted_samples_have_the_models_distribution(tiny, monkeypatch, rule):
+    """Three tokens are drawn. The second has a draft that is the same whatever the seed."""
+    start = tiny.model.generate("Rain", max_new_tokens=1).token_ids
+    prompt, temperature = tiny.model.encode("Rain"), 2
+
+    def odds(ids):
+        logits = run(tiny.reference, prompt + ids)[0][-1].astype(float)
+        top = np.argsort(-logits)[:2].tolist()
+        return dict(zip(top, softmax(logits[top] / temperature), strict=True))
+
+    expected = {(): 1.0}
+    for _ in range(3):
+        expected = {
+            (*ids, token): p * q for ids, p in expected.items() for token, q in odds([*ids]).items()
+        }
+    draft = list(odds(start))[:1]
+    monkeypatch.setattr(drafts.Drafter, "propose", lambda _, ids: draft * (len(ids) == 5))
+    monkeypatch.setattr(decoding.Row, "advance", rule)
+    options = {"max_new_tokens": 3, "temperature": temperature, "top_k": 2, "ignore_eos": True}
+    seen = Counter(
+        tuple(tiny.model.generate(prompt, seed=seed, **options).token_ids) for seed in range(600)
+    )
+    fit = chisquare([seen[ids] for ids in expected], [600 * p for p in expected.values()])
+    assert fit.pvalue < 1e-6 if rule is accept_any_likely_guess else fit.pvalue > 0.01
