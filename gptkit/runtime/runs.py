@@ -122,10 +122,12 @@ class _BoundRun(Run):
                 binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
             self._session.run_with_iobinding(binding)
 
-    def _empty_cache(self, capacity: int) -> ort.OrtValue:
-        shape = (len(self.lengths), self.config.n_head, capacity, self.config.head_size)
+    def _empty_cache(self, capacity: int) -> list[ort.OrtValue]:
+        """Keys and values for each layer, in one block, which takes fewer page faults."""
+        config, device = self.config, self.engine.provider.device
+        shape = (2 * config.n_layer, len(self.lengths), config.n_head, capacity, config.head_size)
         zeros = np.zeros(shape, self.engine.dtype)
-        return ort.OrtValue.ortvalue_from_numpy(zeros, self.engine.provider.device, 0)
+        return [ort.OrtValue.ortvalue_from_numpy(part, device, 0) for part in zeros]
 
 
 class FusedRun(_BoundRun):
@@ -133,7 +135,7 @@ class FusedRun(_BoundRun):
 
     def __init__(self, engine: "Engine", graph: Graph, batch: int, capacity: int) -> None:
         super().__init__(engine, graph, batch)
-        self._cache = {names: self._empty_cache(capacity) for names in cache_names(self.config)}
+        self._cache = dict(zip(cache_names(self.config), self._empty_cache(capacity), strict=True))
         self._bound_outputs = 0
         for (past, _), buffer in self._cache.items():
             self._binding.bind_ortvalue_input(past, buffer)
@@ -171,7 +173,7 @@ class PortableRun(_BoundRun):
         super().__init__(engine, graph, batch)
         self._probing, self._edits, self._attentions = graph is Graph.PROBE, edits, attentions
         self._names = cache_names(self.config)
-        self._cache = [self._empty_cache(0) for _ in self._names]
+        self._cache = self._empty_cache(0)
         self._mask = np.zeros((batch, 0), np.int64)
 
     def _run(
