@@ -66,6 +66,7 @@ class Tensor:
     TOTAL_LENGTH = "total_sequence_length"
     STATE_ROWS = "state_rows"
     LOGIT_ROWS = "logit_rows"
+    EMBEDDING = "wte.weight"  # an optional input of int8 and int4 graphs
     LOGITS = "logits"
     FINAL_RESIDUAL = "final_residual"
 

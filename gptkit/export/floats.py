@@ -30,7 +30,7 @@ def fp16_tensors(config: Config, weights: Weights) -> Tensors:
 
 
 def unquantised_tensors(weights: Weights) -> Tensors:
-    """What int8 and int4 keep as floats. Only the rows that a text uses are ever read."""
+    """What int8 and int4 keep as floats. The runtime expects the embedding first."""
     yield "wte.weight", _to_half("wte.weight", weights["wte.weight"])
     for name in ("wpe.weight", "ln_f.weight", "ln_f.bias"):
         yield name, weights[name]

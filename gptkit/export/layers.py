@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gptkit.arrays import Array
+from gptkit.bundle import Tensor
 from gptkit.config import Config
 from gptkit.export.builder import MICROSOFT, Builder, Value, onnx_type
 from gptkit.export.rounding import INT4_BLOCK
@@ -87,6 +88,12 @@ class HalfLayers(Layers):
 
 class Int8Layers(Layers):
     """Integer matrix products. No scale is shared by rows, so rows cannot affect each other."""
+
+    def embed(self, ids: Value, positions: Value) -> Value:
+        # A weight that is also an input has a default, which the caller may replace.
+        dtype = self.g.stored[Tensor.EMBEDDING].dtype
+        self.g.input(Tensor.EMBEDDING, dtype, ["embedding_rows", self.config.n_embd])
+        return super().embed(ids, positions)
 
     def linear(self, name: str, x: Value) -> Value:
         g, bias = self.g, self.g.weight(f"{name}.bias")

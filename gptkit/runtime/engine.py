@@ -8,6 +8,7 @@ import onnxruntime as ort
 
 from gptkit.bundle import Bundle, Graph
 from gptkit.runtime.edits import Edit
+from gptkit.runtime.embedding import EmbeddingReader
 from gptkit.runtime.providers import Provider
 from gptkit.runtime.runs import FusedRun, PortableRun, Run
 from gptkit.runtime.session import open_session
@@ -22,6 +23,7 @@ class Engine:
         self.config = bundle.config
         self.graph = provider.graph(bundle)
         self.dtype = np.float16 if bundle.precision == "fp16" else np.float32
+        self.embedding = EmbeddingReader(bundle) if bundle.precision in ("int8", "int4") else None
         self._pack = pack
         self._sessions: dict[Graph, ort.InferenceSession] = {}
         self._lock = threading.Lock()

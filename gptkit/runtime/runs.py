@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Rows = Sequence[Sequence[int]]
 
+_PART = 128
+
 
 @dataclass(frozen=True)
 class Step:
@@ -73,21 +75,23 @@ class _BoundRun(Run):
         ids = np.zeros((len(rows), width), np.int64)
         for padded, row in zip(ids, rows, strict=True):
             padded[: len(row)] = row
-        positions = np.add.outer(self.lengths, np.arange(width, dtype=np.int64))
+        positions = np.add.outer(self.lengths, np.arange(width))
         self.lengths = [length + count for length, count in zip(self.lengths, counts, strict=True)]
 
         # Rows of the flattened batch. Only the CPU is known to take an empty list of them.
         wanted = [min(count, logits) for count in counts]
         ends = [n * width + count for n, count in enumerate(counts)]
         chosen = [at for end, n in zip(ends, wanted, strict=True) for at in range(end - n, end)]
-        logit_rows = np.array(chosen or ([] if states and self._on_cpu else [0]), np.int64)
-        state_rows = np.arange(ids.size, dtype=np.int64) if states else logit_rows
+        logit_rows = np.array(chosen or ([] if self._on_cpu else [0]), np.int64)
+        state_rows = np.arange(ids.size) if states else np.array(chosen or [0], np.int64)
         inputs = {
             Tensor.INPUT_IDS: ids,
             Tensor.POSITION_IDS: np.minimum(positions, self.config.n_positions - 1),
             Tensor.STATE_ROWS: state_rows,
-            Tensor.LOGIT_ROWS: logit_rows if states else np.arange(len(logit_rows), dtype=np.int64),
+            Tensor.LOGIT_ROWS: logit_rows if states else np.arange(len(logit_rows)),
         }
+        if self.engine.embedding:
+            inputs |= self.engine.embedding.inputs(ids)
 
         all_logits = np.empty((len(logit_rows), self.config.vocab_size), np.float32)
         outputs = {Tensor.LOGITS: all_logits}
@@ -116,10 +120,10 @@ class _BoundRun(Run):
     def _call(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> None:
         binding = self._binding
         with failures(f"The {self.engine.provider.name} provider failed"):
-            for name, array in inputs.items():
-                binding.bind_cpu_input(name, array)
-            for name, array in outputs.items():
-                binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+            for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
+                for name, array in arrays.items():
+                    assert array.flags.c_contiguous
+                    bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
             self._session.run_with_iobinding(binding)
 
     def _empty_cache(self, capacity: int) -> list[ort.OrtValue]:
@@ -139,6 +143,14 @@ class FusedRun(_BoundRun):
         self._bound_outputs = 0
         for (past, _), buffer in self._cache.items():
             self._binding.bind_ortvalue_input(past, buffer)
+
+    def feed(self, rows: Rows, logits: int, states: bool = False) -> Step:
+        if self._on_cpu and len(rows) == 1 and not states:
+            # A long prompt goes in parts, since ONNX Runtime keeps the memory of its largest pass.
+            while len(rows[0]) >= _PART + max(logits, _PART // 2):
+                super().feed([rows[0][:_PART]], logits=0)
+                rows = [rows[0][_PART:]]
+        return super().feed(rows, logits, states)
 
     def rewind(self, length: int) -> None:
         """Forget all but the first `length` tokens of a single row."""

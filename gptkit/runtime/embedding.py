@@ -1,0 +1,32 @@
+"""Read just the rows that a pass needs from a quantised bundle's embedding.
+
+ONNX Runtime would map the table, and Linux maps megabytes around each row that is touched. A
+page of text would then add a quarter to an int8 model's memory.
+"""
+
+import threading
+import weakref
+
+import numpy as np
+
+from gptkit.arrays import Array
+from gptkit.bundle import WEIGHTS, Bundle, Tensor
+
+
+class EmbeddingReader:
+    """The table is the first tensor of the weights file, in fp16."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._width = bundle.config.n_embd
+        self._file = (bundle.folder / WEIGHTS).open("rb", buffering=0)
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def inputs(self, ids: Array) -> dict[str, Array]:
+        """A small table to stand in for the graph's own, and the `ids` that index it."""
+        rows = np.empty((ids.size, self._width), np.float16)
+        with self._lock:
+            for row, token in zip(rows, ids.flat, strict=True):
+                self._file.seek(token * row.nbytes)
+                self._file.readinto(row.data)
+        return {Tensor.EMBEDDING: rows, Tensor.INPUT_IDS: np.arange(ids.size).reshape(ids.shape)}
