@@ -9,12 +9,30 @@ from gptkit.runtime.model import Model
 from gptkit.version import VERSION
 from gptkit.workflows.load import load
 
+
+@dataclass(frozen=True)
+class Named:
+    """A model that is loaded once for several studies, with the name that their commands show."""
+
+    model: Model
+    name: str
+
+
 # A loaded model, or anything that `gptkit.load` takes.
-ModelLike = Model | str | os.PathLike[str]
+ModelLike = Model | Named | str | os.PathLike[str]
 
 
 def as_model(model: ModelLike) -> Model:
+    if isinstance(model, Named):
+        return model.model
     return model if isinstance(model, Model) else load(model)
+
+
+def name_of(model: ModelLike) -> str:
+    """What `-m` takes for it."""
+    if isinstance(model, Named):
+        return model.name
+    return os.fspath(model.bundle.folder if isinstance(model, Model) else model)
 
 
 @dataclass(frozen=True)
@@ -42,8 +60,7 @@ class Origin:
         Options are named as their flags are. Those that are None or False are left out.
         """
         bundle = model.bundle
-        name = bundle.folder if isinstance(given, Model) else given
-        words = ["gptkit", "analyze", study, "-m", os.fspath(name)]
+        words = ["gptkit", "analyze", study, "-m", name_of(given)]
         for option, value in options.items():
             flag = "--" + option.replace("_", "-")
             if value is not None and value is not False:

@@ -63,6 +63,11 @@ def test_loadings_and_scores_match_their_definitions(words):
     assert ours.variances[0] == pytest.approx(expected[:, 0].var(ddof=1))
 
 
+def test_two_words_have_no_second_score():
+    vectors = np.random.default_rng(0).normal(size=(2, 20))
+    assert not components.scores(vectors).coordinates[:, 1].any()
+
+
 def test_a_constant_vector_is_named():
     with pytest.raises(GptkitError, match="word 2 is constant"):
         components.loadings(np.array([[1.0, 2, 3], [4, 4, 4]]))

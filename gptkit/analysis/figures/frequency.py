@@ -43,7 +43,7 @@ def _layer_dynamics(axes: Axes, partial: Sequence[Correlation | None]) -> None:
     r, low, high, spearman = _columns(partial)
     axes.plot(layers, r, "o-", color=RED, linewidth=2, label="Pearson's r")
     axes.fill_between(layers, low, high, color=RED, alpha=0.12, linewidth=0, label="95% interval")
-    axes.plot(layers, spearman, "x", color=GREY, label="Spearman's r")
+    axes.plot(layers, spearman, "x", color=GREY, zorder=4, label="Spearman's r")
     step = -(-len(partial) // _MAX_LABELS)
     for layer in range(len(partial)):
         if np.isnan(r[layer]):

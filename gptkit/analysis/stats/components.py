@@ -84,5 +84,6 @@ def _decompose(matrix: Array, coordinate_divisor: int, variance_divisor: int) ->
     else:
         squares, directions = np.linalg.eigh(matrix.T @ matrix)
         coordinates = matrix @ directions
-    coordinates *= np.where(coordinates[0] < 0, -1, 1) / np.sqrt(coordinate_divisor)
-    return Components(coordinates[:, ::-1], np.maximum(squares[::-1], 0) / variance_divisor)
+    real = squares > 1e-12 * squares[-1]  # the rest are rounding, which would plot as structure
+    coordinates *= real * np.where(coordinates[0] < 0, -1, 1) / np.sqrt(coordinate_divisor)
+    return Components(coordinates[:, ::-1], np.where(real, squares, 0)[::-1] / variance_divisor)

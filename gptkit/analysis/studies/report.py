@@ -7,7 +7,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from gptkit.analysis import pages
-from gptkit.analysis.origin import ModelLike, as_model
+from gptkit.analysis.origin import ModelLike, Named, as_model, name_of
 from gptkit.analysis.result import Folder, Result, write_files
 from gptkit.analysis.studies.frequency import frequency
 from gptkit.analysis.studies.pca import pca, pca_by_layer
@@ -48,7 +48,8 @@ def report(model: ModelLike = DEFAULT_MODEL, corpus: TextPath | None = None) -> 
 
     The view by layer is the check on the PCA, so its words get a space and the start token.
     """
-    bundle = as_model(model).bundle
+    model = Named(as_model(model), name_of(model))
+    bundle = model.model.bundle
     bundle.weights()  # refuse a quantised bundle before any work is done
     results: list[Result] = []
     notes = []

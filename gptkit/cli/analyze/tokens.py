@@ -1,11 +1,15 @@
 """`gptkit analyze tokens`"""
 
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import click
 
 from gptkit.cli.analyze.shared import show, study_options
+
+# Named colours, since a terminal with only 16 would show the figure's pale ones all as white.
+_STYLES = [f"black on bright_{colour}" for colour in ("cyan", "yellow", "green", "magenta")]
 
 
 @click.command()
@@ -25,6 +29,6 @@ def command(text: str, model: str, output: Path, as_json: bool) -> None:
 
     result = tokens(text, model)
     if sys.stdout.isatty() and not as_json:
-        spans = [(label, f"black on {colour}") for label, _, colour in result.spans()]
+        spans = zip(result.labels, cycle(_STYLES))
         Console().print(Text.assemble(*spans), end="\n\n", overflow="fold")
     show(result, output, as_json)
