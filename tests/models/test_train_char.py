@@ -103,6 +103,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(text_file, trained, tmp_
     stopped = len(steps)
     train(text_file, tmp_path, TINY)
     assert steps[stopped] == 50
+    finished = len(steps)
+    train(text_file, tmp_path, TINY)  # a finished run only writes its checkpoint again
+    assert len(steps) == finished
     weights = "model.safetensors"
     assert (tmp_path / weights).read_bytes() == (trained / weights).read_bytes()
 
