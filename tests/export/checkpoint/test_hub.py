@@ -141,10 +141,12 @@ def test_an_earlier_download_serves_with_no_network(hub):
     assert_refused("me/tiny", "no weights.*check the network")
 
 
-def test_every_spelling_shares_one_cached_bundle_that_needs_no_hub(hub, folder, tmp_path):
+def test_every_spelling_shares_one_cached_bundle_that_needs_no_hub(hub, folder, tmp_path, cli):
     hub.models["openai-community/gpt2"] = folder
     first = open_bundle("gpt2")
     hub.stop()
     shutil.rmtree(tmp_path / "downloads")
     for name in ("gpt2", "openai-community/gpt2", "OpenAI-Community/GPT2"):
         assert open_bundle(name).folder == first.folder
+    assert cli("cache", "remove", "gpt2").exit_code == 0
+    assert not first.folder.exists()
