@@ -98,7 +98,7 @@ class Tensor:
 
 def masked_score(dtype: DTypeLike) -> float:
     """What is added to an attention score to hide it. The sum must stay finite."""
-    return float(np.finfo(np.dtype(dtype)).min) / 2
+    return -3e4 if dtype == np.float16 else -1e30
 
 
 @dataclass(frozen=True)

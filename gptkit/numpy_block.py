@@ -62,6 +62,7 @@ def linear(weights: Weights, name: str, x: Array) -> Array:
 
 def activate(config: Config, x: Array) -> Array:
     """The MLP's non-linearity."""
+    gate: Array
     if config.activation == "relu":
         gate = x > 0
     elif config.activation == "gelu_tanh":

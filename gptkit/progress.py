@@ -4,6 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sized
+from importlib.util import find_spec
 from typing import TypeVar
 
 # The CLI shows INFO and above. A program sees warnings, and the rest if it configures logging.
@@ -23,7 +24,8 @@ def track(
     """
     if total is None and isinstance(items, Sized):
         total = done + len(items)
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    # In a notebook, rich draws its bar with ipywidgets.
+    watched = find_spec("ipywidgets") if "ipykernel" in sys.modules else sys.stderr.isatty()
     return (_with_bar if watched else _with_lines)(items, description, total, done)
 
 

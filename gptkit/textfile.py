@@ -3,7 +3,7 @@
 import contextlib
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 from typing import TextIO
@@ -24,6 +24,16 @@ def read_chunks(path: TextPath) -> Iterator[str]:
         text = held + piece
         held = "\n" if text.endswith("\n") else ""
         yield text.removesuffix("\n")
+
+
+def join_up_to(chunks: Iterable[str], limit: int) -> str:
+    """The chunks' text, or enough of it to show that it has over `limit` characters."""
+    text = ""
+    for chunk in chunks:
+        text += chunk
+        if len(text) > limit:
+            break
+    return text
 
 
 def read_lines(path: TextPath) -> Iterator[tuple[int, str]]:

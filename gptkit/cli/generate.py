@@ -14,6 +14,7 @@ from gptkit.cli.output import print_json, print_text
 from gptkit.defaults import MAX_NEW_TOKENS
 from gptkit.errors import GptkitError
 from gptkit.progress import log
+from gptkit.textfile import join_up_to, read_chunks, read_lines
 
 if TYPE_CHECKING:
     from gptkit.runtime.model import Model
@@ -122,22 +123,14 @@ def command(
 
 def _read_prompt(prompt: str | None) -> str:
     from gptkit.runtime.prompts import MAX_PROMPT_CHARS
-    from gptkit.textfile import read_chunks
 
     if prompt != "-" and (prompt is not None or sys.stdin is None or sys.stdin.isatty()):
         return prompt or ""
-    text = ""
-    for chunk in read_chunks("-"):
-        text += chunk
-        if len(text) > MAX_PROMPT_CHARS:
-            break  # the model will refuse it
-    return text
+    return join_up_to(read_chunks("-"), MAX_PROMPT_CHARS)
 
 
 def _read_prompts(path: str) -> Iterator[tuple[int, str]]:
     """The file's numbered lines. The first is read now, so that a wrong file fails early."""
-    from gptkit.textfile import read_lines
-
     lines = read_lines(path)
     first = next(lines, None)
     if first is None:

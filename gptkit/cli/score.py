@@ -14,7 +14,7 @@ import click
 from gptkit.cli import options as shared
 from gptkit.cli.output import print_json, print_text
 from gptkit.progress import log, track
-from gptkit.textfile import read_chunks
+from gptkit.textfile import join_up_to, read_chunks
 
 if TYPE_CHECKING:
     from gptkit.analysis.studies.surprise import Surprise
@@ -93,12 +93,7 @@ def _surprise(model: "Model", chunks: Iterable[str], stride: int | None) -> "Sur
     from gptkit.analysis import surprise
     from gptkit.runtime.prompts import MAX_PROMPT_CHARS
 
-    text = ""
-    for chunk in chunks:
-        text += chunk
-        if len(text) > MAX_PROMPT_CHARS:
-            break  # the study will refuse it
-    return surprise(text, model, stride=stride)
+    return surprise(join_up_to(chunks, MAX_PROMPT_CHARS), model, stride=stride)
 
 
 def _print(perplexity: float, count: int, as_json: bool) -> None:
