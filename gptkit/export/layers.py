@@ -15,6 +15,7 @@ HEAD, HEAD_INPUT = "lm_head", "lm_head.input"
 MEAN_ROW = "lm_head.mean"  # of the unembedding, which lower precisions keep apart in fp32
 NORM_BEFORE = {"attn.c_attn": "ln_1", "mlp.c_fc": "ln_2"}
 MIXED = (*NORM_BEFORE, "mlp.c_proj")  # in int8, the layers whose inputs have outliers
+_SHORTLIST = 64  # tokens that the twin's head scores exactly
 
 
 def mixer(width: int) -> Array:
@@ -106,11 +107,13 @@ class Int8Layers(Layers):
         return g.op("Add", g.op("Mul", product, reach), bias)
 
     def head(self, x: Value, flat: bool) -> Value:
+        logits = self._product(HEAD, self._head_input(x), self.g.weight(f"{HEAD}.bias"))
+        return self._add_mean_logit(logits, x)
+
+    def _head_input(self, x: Value) -> Value:
         g = self.g
         centred = g.op("Sub", x, g.weight(f"{HEAD_INPUT}.mean"))
-        balanced = g.op("Div", centred, g.weight(f"{HEAD_INPUT}.spread"))
-        mixed = self._mix(balanced, self.config.n_embd)
-        return self._add_mean_logit(self._product(HEAD, mixed, g.weight(f"{HEAD}.bias")), x)
+        return self._mix(g.op("Div", centred, g.weight(f"{HEAD_INPUT}.spread")), self.config.n_embd)
 
     def _mix(self, x: Value, width: int) -> Value:
         g, matrix = self.g, mixer(width)
@@ -127,12 +130,7 @@ class Int8Layers(Layers):
         inputs = (codes, weight, step, scale, zero, "", bias)
         return g.op("MatMulIntegerToFloat", *inputs, domain=MICROSOFT)
 
-
-class Int4Layers(Int8Layers):
-    """Blocks of 4-bit weights. The head stays in int8."""
-
-    def linear(self, name: str, x: Value) -> Value:
-        inputs, outputs = self.config.weight_shapes()[f"{name}.weight"]
+    def _nibble_product(self, name: str, x: Value, inputs: int, outputs: int) -> Value:
         weight, scale, zero, bias = (
             self.g.weight(f"{name}.{suffix}") for suffix in ("weight", "scale", "zero", "bias")
         )
@@ -148,9 +146,34 @@ class Int4Layers(Int8Layers):
         )
 
 
+class Int4Layers(Int8Layers):
+    """Blocks of 4-bit weights. The head stays in int8."""
+
+    def linear(self, name: str, x: Value) -> Value:
+        return self._nibble_product(name, x, *self.config.weight_shapes()[f"{name}.weight"])
+
+
+class DraftLayers(Int8Layers):
+    """The twin of an fp32 model. A 4-bit head makes a shortlist, which the fp32 one scores."""
+
+    def embed(self, ids: Value, positions: Value) -> Value:
+        return Layers.embed(self, ids, positions)  # the fp32 model's table, which is not replaced
+
+    def head(self, x: Value, flat: bool) -> Value:
+        g, config = self.g, self.config
+        rough = self._nibble_product(HEAD, self._head_input(x), config.n_embd, config.vocab_size)
+        rough = self._add_mean_logit(rough, x)
+        count = g.constant([min(_SHORTLIST, config.vocab_size)])
+        _, shortlist = g.ops(2, "TopK", rough, count, sorted=0)
+        rows = g.op("Gather", g.weight(config.unembedding), shortlist)
+        exact = g.op("MatMul", rows, g.op("Unsqueeze", x, g.constant([2])))
+        return g.op("ScatterElements", rough, shortlist, g.op("Flatten", exact), axis=1)
+
+
 LAYERS: dict[str, type[Layers]] = {
     "fp32": Layers,
     "fp16": HalfLayers,
     "int8": Int8Layers,
     "int4": Int4Layers,
+    "draft": DraftLayers,
 }

@@ -22,13 +22,14 @@ def quantised_tensors(
 ) -> Tensors:
     """The blocks and the head, tuned on token ids `windows` [count, tokens].
 
-    With `compensate`, later weights make up for the rounding of earlier ones, which is slower.
+    `precision` is int8, int4, or draft for the twin. With `compensate`, later weights make up
+    for the rounding of earlier ones, which is slower.
     """
     blocks = block_inputs(config, weights, windows)
-    for block in track(blocks, f"Quantising to {precision}", total=config.n_layer + 1):
+    for block in track(blocks, "Quantising", total=config.n_layer + 1):
         for name, inputs in block.items():
             if name == HEAD:
-                yield from _head(weights[config.unembedding], inputs, compensate)
+                yield from _head(weights[config.unembedding], inputs, precision, compensate)
             else:
                 yield from _linear(weights, name, inputs, precision, compensate)
 
@@ -36,11 +37,11 @@ def quantised_tensors(
 def _linear(
     weights: Weights, name: str, inputs: Inputs, precision: str, compensate: bool
 ) -> Tensors:
-    rounder = round_int8 if precision == "int8" else round_int4
+    rounder = round_int4 if precision == "int4" else round_int8
     matrix = weights[f"{name}.weight"]
     bias = weights[f"{name}.bias"] + inputs.mean @ matrix
     _, layer, kind = name.split(".", 2)
-    change = _InputChange(inputs, mix=precision == "int8" and kind in MIXED)
+    change = _InputChange(inputs, mix=precision != "int4" and kind in MIXED)
     if kind in NORM_BEFORE:
         # The LayerNorm before it now gives (x - mean) / spread, at no cost.
         change.balance(_rms(matrix, 1))
@@ -54,7 +55,7 @@ def _linear(
     yield from ((f"{name}.{suffix}", tensor) for suffix, tensor in rounded.tensors.items())
 
 
-def _head(unembedding: Array, inputs: Inputs, compensate: bool) -> Tensors:
+def _head(unembedding: Array, inputs: Inputs, precision: str, compensate: bool) -> Tensors:
     """This is where ordinary quantisation breaks GPT-2.
 
     A few channels after ln_f are huge, and they meet a part that all the unembedding's rows
@@ -65,16 +66,18 @@ def _head(unembedding: Array, inputs: Inputs, compensate: bool) -> Tensors:
     change = _InputChange(inputs, mix=True)
     change.balance(np.sqrt(np.abs(variance)))
     feedback = change.feedback() if compensate else None
+    # The 4-bit layout has the outputs on its first axis, and the 8-bit one on its last.
+    rounder, axis = (round_int4, 0) if precision == "draft" else (round_int8, -1)
     parts = []
     for start in range(0, len(unembedding), _HEAD_COLUMNS):
         matrix = (unembedding[start : start + _HEAD_COLUMNS] - mean).T
-        rounded = round_int8(change.undo_in(matrix), feedback)
+        rounded = rounder(change.undo_in(matrix), feedback)
         parts.append(rounded.tensors | {"bias": inputs.mean @ matrix})
     yield MEAN_ROW, mean[:, None]
     yield f"{HEAD_INPUT}.mean", inputs.mean
     yield f"{HEAD_INPUT}.spread", change.spread
     for suffix in parts[0]:
-        yield f"{HEAD}.{suffix}", np.concatenate([part[suffix] for part in parts], axis=-1)
+        yield f"{HEAD}.{suffix}", np.concatenate([part[suffix] for part in parts], axis)
 
 
 class _InputChange:

@@ -46,7 +46,7 @@ class BundleWriter:
     def write_draft(self, tensors: Tensors) -> None:
         """Add the int8 twin. What `tensors` leaves out, it shares with the model."""
         stored = self._stored | self._write_weights(bundle.DRAFT_WEIGHTS, tensors)
-        self._write_graphs([Graph.DRAFT], "int8", stored)
+        self._write_graphs([Graph.DRAFT], "draft", stored)
 
     def seal(self, fidelity: dict[str, Any] | None = None) -> bundle.Bundle:
         for path in sorted(self._folder.rglob("*")):

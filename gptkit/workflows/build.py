@@ -38,7 +38,7 @@ class _Recipe:
     compensate: bool
 
 
-_DRAFT = _Recipe("int8", (32, 16), compensate=False)  # quick, since its errors cost only speed
+_DRAFT = _Recipe("draft", (32, 16), compensate=False)  # quick, since its errors cost only speed
 _RECIPES = {
     "int8": _Recipe("int8", (32, 128), compensate=True),
     "int4": _Recipe("int4", (32, 128), compensate=True),
