@@ -3,9 +3,10 @@
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,6 +18,7 @@ from gptkit.analysis.figures.style import house_style, image_of
 from gptkit.analysis.origin import Origin
 from gptkit.analysis.table import Table
 from gptkit.errors import GptkitError
+from gptkit.textfile import TextPath
 
 Folder = str | os.PathLike[str]
 
@@ -32,6 +34,7 @@ class Result(ABC):
 
     origin: Origin
     notes: tuple[str, ...] = ()  # what a reader must know about these particular numbers
+    inputs: tuple[Path, ...] = ()  # the files that it was made from, which `save` never replaces
 
     @abstractmethod
     def _numbers(self) -> dict[str, Any]:
@@ -60,6 +63,9 @@ class Result(ABC):
 
     def save(self, folder: Folder) -> list[Path]:
         """Write PNG, SVG, JSON, CSV and HTML files in `folder`, and return their paths."""
+        return write_files(folder, self._files(), self.inputs)
+
+    def _files(self) -> dict[str, bytes]:
         numbers = json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
         files = {
             "png": self._png,
@@ -68,7 +74,7 @@ class Result(ABC):
             "csv": self.table().to_csv().encode("utf-8-sig"),  # Excel needs the mark
             "html": self.to_html().encode(errors="backslashreplace"),
         }
-        return write_files(folder, {f"{self.name}.{kind}": files[kind] for kind in files})
+        return {f"{self.name}.{kind}": contents for kind, contents in files.items()}
 
     @cached_property
     def _figure(self) -> Figure:
@@ -88,10 +94,23 @@ class Result(ABC):
         return f"<{type(self).__name__}: {self.origin.command}>"
 
 
-def write_files(folder: Folder, files: Mapping[str, bytes]) -> list[Path]:
-    """Write `files` by name in `folder`, which is made if need be."""
-    folder = Path(folder)
+def inputs_of(path: TextPath | None) -> tuple[Path, ...]:
+    """`Result.inputs` for a study that read `path`."""
+    return () if path is None or path == "-" else (Path(path).absolute(),)
+
+
+def write_files(
+    folder: Folder, files: Mapping[str, bytes], keep: Iterable[Path] = ()
+) -> list[Path]:
+    """Write `files` by name in `folder`, which is made if need be, unless one is in `keep`."""
+    folder = Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's form raises on odd names)
     try:
+        for kept, path in product(keep, map(folder.joinpath, files)):
+            if kept.exists() and path.exists() and path.samefile(kept):
+                raise GptkitError(
+                    f"The results would replace {path}, which they were made from. "
+                    "Choose another output folder."
+                )
         folder.mkdir(parents=True, exist_ok=True)
         for name, contents in files.items():
             (folder / name).write_bytes(contents)

@@ -13,6 +13,7 @@ import pytest
 from gptkit import GptkitError
 from gptkit.analysis import frequency, neighbors, pca, pca_by_layer, report, tokens
 from gptkit.analysis.figures.style import drawable
+from gptkit.analysis.studies.report import Report
 
 AWKWARD = ["$x_1$", "$\\nope{$", "<b>", "=1+1", "-2", "@a", "_x", "a--b", "\x1b[2J", "中文", "🦭"]
 GROUPS = dict(zip(AWKWARD, ["$\\bad{$", "<i>", "=2"] * 4, strict=False))
@@ -86,3 +87,32 @@ def test_a_quantised_bundle_gives_its_own_states_and_refuses_its_weights(tiny, m
         assert "int8" in rounded.notes[-1]
         assert np.linalg.norm(rounded.vectors - exact.vectors) < 0.1 * np.linalg.norm(exact.vectors)
     assert pca_by_layer(model=small).layers == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "study"),
+    [
+        ("pca.csv", lambda model, path: pca(model=model, file=path)),
+        ("frequency.csv", lambda model, path: frequency(model, path, windows=1, window_length=18)),
+    ],
+)
+def test_results_never_replace_the_file_that_they_came_from(
+    tiny, tmp_path, monkeypatch, name, study
+):
+    text = "word,group,note\nseal,animal,my only copy\nOhio,state,\n"
+    (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    result = study(tiny.model, name)
+    monkeypatch.chdir(tmp_path.parent)
+    for saved in (result, Report([result])):
+        with pytest.raises(GptkitError, match=f"would replace .*{name}"):
+            saved.save(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == [text]
+
+
+def test_a_tilde_is_the_home_folder(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    assert tokens("a", tiny.model).save("~/out")[0] == tmp_path / "home" / "out" / "tokens.png"
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]

@@ -5,7 +5,6 @@ import io
 import math
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from gptkit.analysis.figures.attention import attention_figure
 from gptkit.analysis.measure.heads import SEQUENCES, HeadScores, score_heads
 from gptkit.analysis.origin import ModelLike, Origin, as_model
 from gptkit.analysis.prompt import labels_in_text, text_ids
-from gptkit.analysis.result import Folder, Result, write_files
+from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
 from gptkit.arrays import Array
 from gptkit.checks import check_int
@@ -54,11 +53,11 @@ class Attention(Result):
         rows = [(*head, float(previous[head]), float(induction[head])) for head in heads]
         return Table(("layer", "head", "previous-token score", "induction score"), rows)
 
-    def save(self, folder: Folder) -> list[Path]:
+    def _files(self) -> dict[str, bytes]:
         """The usual files, and all the maps as `attention.npy`."""
         maps = io.BytesIO()
         np.save(maps, self.maps)
-        return super().save(folder) + write_files(folder, {f"{self.name}.npy": maps.getvalue()})
+        return super()._files() | {f"{self.name}.npy": maps.getvalue()}
 
     def _numbers(self) -> dict[str, Any]:
         return {

@@ -19,7 +19,7 @@ from gptkit.analysis.measure.jacobian import JacobianLens
 from gptkit.analysis.measure.weights import unembedding
 from gptkit.analysis.measure.windows import check_windows
 from gptkit.analysis.origin import ModelLike, Origin, as_model
-from gptkit.analysis.result import Result
+from gptkit.analysis.result import Result, inputs_of
 from gptkit.analysis.stats.correlation import MIN_TOKENS, Correlation
 from gptkit.analysis.stats.decomposition import Decomposition, decompose
 from gptkit.analysis.table import Cell, Table
@@ -155,6 +155,7 @@ def frequency(
     return Frequency(
         origin=Origin.of("frequency", model, loaded, (), **options),
         notes=tuple(notes),
+        inputs=inputs_of(corpus),
         source=source,
         transform=transform,
         counts=counts,

@@ -17,6 +17,7 @@ from gptkit.analysis.measure.readout import Correction, Readout, read_out
 from gptkit.analysis.measure.weights import row_norms, unembedding
 from gptkit.analysis.origin import ModelLike, Origin, as_model
 from gptkit.analysis.prompt import labels_in_text, one_token, text_ids
+from gptkit.analysis.result import inputs_of
 from gptkit.analysis.stats import unbias
 from gptkit.analysis.table import Cell, Table
 from gptkit.arrays import Array
@@ -167,6 +168,7 @@ def lens(
     return Lens(
         origin=Origin.of("lens", model, loaded, [text], lens=named, **options),
         notes=tuple(notes),
+        inputs=inputs_of(corpus),
         kind="jacobian" if jacobian else "logit",
         regress_frequency=regress_frequency,
         token_ids=ids,

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from gptkit.analysis.figures.pca import CROWD_LABELS, MAX_LABELS, layers_figure, pca_figure
 from gptkit.analysis.measure.words import Layer, check_layer, word_vectors
 from gptkit.analysis.origin import ModelLike, as_model
-from gptkit.analysis.result import Result
+from gptkit.analysis.result import Result, inputs_of
 from gptkit.analysis.stats import components
 from gptkit.analysis.stats.components import Components
 from gptkit.analysis.stats.correlation import correlation
@@ -151,6 +151,7 @@ def pca(
     return Pca(
         origin=origin_of(words, file, model, loaded, layer=layer, **options),
         notes=tuple(notes),
+        inputs=inputs_of(file),
         word_set=word_set,
         layer=layer,
         pooling=pooling,
@@ -199,6 +200,7 @@ def pca_by_layer(
     return PcaByLayer(
         origin=origin_of(words, file, model, loaded, by_layer=True, **options),
         notes=tuple(notes),
+        inputs=inputs_of(file),
         word_set=word_set,
         layers=layers,
         scores=scores,

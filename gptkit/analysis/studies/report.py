@@ -32,9 +32,10 @@ class Report:
 
     def save(self, folder: Folder) -> list[Path]:
         """Write `report.html`, whose path comes first, and each result's own files."""
-        own = [path for result in self.results for path in result.save(folder)]
-        page = self.to_html().encode(errors="backslashreplace")
-        return write_files(folder, {"report.html": page}) + own
+        files = {"report.html": self.to_html().encode(errors="backslashreplace")}
+        for result in self.results:
+            files |= result._files()
+        return write_files(folder, files, [path for one in self.results for path in one.inputs])
 
     def _section(self) -> Markup:
         return pages.render("report.html", report=self)
