@@ -1,6 +1,7 @@
 """The PCA: the notebook's numbers on GPT-2, and every option against transformers."""
 
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,6 +116,8 @@ def test_2000_words_keep_their_order_and_their_labels_apart(tiny):
         (["seal", "x" * 201], {}, "201 characters"),
         (["seal", "x" * 170], {}, "'xxxx.* 170 tokens"),
         ("seal", {}, "not one string"),
+        (Path("words.txt"), {}, "a file as file="),
+        (["words.txt"], {}, "use --words FILE"),
         (["a", "b"], {"file": "words.txt"}, "not both"),
         (["a", "b"], {"layer": 4}, "from -4 to 3"),
         (["a", "b"], {"layer": float("nan")}, "from -4 to 3"),
@@ -133,5 +136,17 @@ def test_the_view_by_layer_needs_groups(tiny):
 
 
 def test_a_model_with_no_start_token_says_so(make_tiny):
+    model = make_tiny(bos_token_id=None).model
     with pytest.raises(GptkitError, match="no start token"):
-        pca(model=make_tiny(bos_token_id=None).model, start_token=True)
+        pca(model=model, start_token=True)
+    assert "--start-token" not in " ".join(pca(model=model).notes)
+
+
+def test_too_few_words_get_no_correlation_with_token_count(tiny):
+    assert "r = " not in pca(["ox", "whale"], tiny.model).notes[0]
+    assert "r = " in pca(model=tiny.model).notes[0]
+
+
+@pytest.mark.parametrize("holder", [np.array, iter, tuple])
+def test_words_may_come_in_any_iterable(tiny, holder):
+    assert pca(holder(list(GROUPS)), tiny.model).to_dict() == pca([*GROUPS], tiny.model).to_dict()

@@ -12,7 +12,7 @@ from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.analysis.result import Result, inputs_of
 from gptkit.analysis.stats import components
 from gptkit.analysis.stats.components import Components
-from gptkit.analysis.stats.correlation import correlation
+from gptkit.analysis.stats.correlation import MIN_TOKENS, correlation
 from gptkit.analysis.studies.word_set import WordSet, WordsLike, encode, gather, origin_of
 from gptkit.analysis.table import Cell, Table
 from gptkit.arrays import Array
@@ -142,14 +142,14 @@ def pca(
         raise GptkitError("Every word has the same vector. Choose other words or another pooling.")
     loadings = components.loadings(vectors)
 
-    notes = _token_count_note(word_set, loadings, start_token)
+    notes = _token_count_note(loaded, word_set, loadings, start_token)
     if layer != "static":
         notes += _state_notes(loaded, word_set, pooling, start_token)
     if len(texts) > MAX_LABELS:
         notes.append(f"Each panel labels up to {CROWD_LABELS} words, chosen to lie far apart.")
     options = {"pooling": pooling, "leading_space": leading_space, "start_token": start_token}
     return Pca(
-        origin=origin_of(words, file, model, loaded, layer=layer, **options),
+        origin=origin_of(words, file, word_set, model, loaded, layer=layer, **options),
         notes=tuple(notes),
         inputs=inputs_of(file),
         word_set=word_set,
@@ -198,7 +198,7 @@ def pca_by_layer(
         )
     options = {"pooling": pooling, "leading_space": leading_space, "start_token": start_token}
     return PcaByLayer(
-        origin=origin_of(words, file, model, loaded, by_layer=True, **options),
+        origin=origin_of(words, file, word_set, model, loaded, by_layer=True, **options),
         notes=tuple(notes),
         inputs=inputs_of(file),
         word_set=word_set,
@@ -209,14 +209,17 @@ def pca_by_layer(
     )
 
 
-def _token_count_note(words: WordSet, loadings: Components, start_token: bool) -> list[str]:
+def _token_count_note(
+    model: Model, words: WordSet, loadings: Components, start_token: bool
+) -> list[str]:
     counts = words.token_counts
     if min(counts) == max(counts):
         return []
-    link = correlation(np.array(counts), loadings.coordinates[:, 1])
+    enough = len(counts) >= MIN_TOKENS  # any two words correlate perfectly
+    link = correlation(np.array(counts), loadings.coordinates[:, 1]) if enough else None
     measured = f" (r = {link.r:+.2f} between token count and the PC2 loading)" if link else ""
     remedy = "words of equal token count"
-    if not (start_token and words.leading_space):
+    if model.config.bos_token_id is not None and not (start_token and words.leading_space):
         remedy = f"--leading-space --start-token, or {remedy}"
     return [
         f"Token-count trap: these words have from {min(counts)} to {max(counts)} tokens, so the "

@@ -4,7 +4,7 @@ import csv
 import io
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from gptkit.runtime.model import Model
 from gptkit.textfile import TextPath
 
 # Words alone, or each word with its group.
-WordsLike = Sequence[str] | Mapping[str, str]
+WordsLike = Iterable[str] | Mapping[str, str]
 
 DEFAULT_WORDS = {
     "seal": "animal",
@@ -60,6 +60,11 @@ def gather(words: WordsLike | None, file: TextPath | None) -> tuple[list[str], l
     """Checked words and their groups: those given, those in `file`, or the default six."""
     if isinstance(words, str):
         raise GptkitError("words must be a list of words, not one string. For a file, use file=.")
+    if not isinstance(words, Iterable | None):
+        raise GptkitError(
+            f"words must be a list of words, not a {type(words).__name__}. "
+            "Give a model as model=, and a file as file=."
+        )
     if words is not None and file is not None:
         raise GptkitError("Give words or a file of words, not both.")
     if file is not None:
@@ -73,6 +78,7 @@ def gather(words: WordsLike | None, file: TextPath | None) -> tuple[list[str], l
     if not 2 <= len(texts) <= MAX_WORDS:
         raise GptkitError(
             f"A PCA needs at least 2 words, and at most {MAX_WORDS:,}, not {len(texts):,}."
+            + " To read them from a file, use --words FILE." * (len(texts) == 1 and file is None)
         )
     for number, word in enumerate(texts, 1):
         if not isinstance(word, str) or not word:
@@ -90,13 +96,15 @@ def gather(words: WordsLike | None, file: TextPath | None) -> tuple[list[str], l
 def origin_of(
     words: WordsLike | None,
     file: TextPath | None,
+    word_set: WordSet,
     given: ModelLike,
     model: Model,
     **options: object,
 ) -> Origin:
     """The command for these words. It takes groups only from a file, so a dict is piped in."""
     if not isinstance(words, Mapping):
-        return Origin.of("pca", given, model, list(words or ()), words=file, **options)
+        typed = () if words is None else word_set.words
+        return Origin.of("pca", given, model, typed, words=file, **options)
     origin = Origin.of("pca", given, model, (), words="-", **options)
     lines = io.StringIO()
     csv.writer(lines, quoting=csv.QUOTE_ALL).writerows([("word", "group"), *words.items()])
