@@ -14,10 +14,7 @@ def visible(text: str) -> str:
 
 def printable(text: str) -> str:
     """`text` with escapes for the characters that print nothing. Spaces stay as they are."""
-    return "".join(
-        character if character.isprintable() else character.encode("unicode_escape").decode()
-        for character in text
-    )
+    return "".join(c if c.isprintable() else _escape(c) for c in text)
 
 
 def token_label(tokenizer: Tokenizer, token: int) -> str:
@@ -32,3 +29,9 @@ def token_labels(tokenizer: Tokenizer, tokens: Iterable[int]) -> list[str]:
 def shorten(label: str, length: int = 24) -> str:
     """`label`, cut to fit in a figure."""
     return label if len(label) <= length else label[: length - 1] + "…"
+
+
+def _escape(character: str) -> str:
+    r"""A no-break space is `\u00a0`, since `\xa0` is the label of a lone byte."""
+    escape = character.encode("unicode_escape").decode()
+    return escape if character.isascii() else escape.replace("\\x", "\\u00")

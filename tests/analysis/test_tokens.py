@@ -5,6 +5,7 @@ import torch
 
 from gptkit import GptkitError
 from gptkit.analysis import neighbors, tokens
+from gptkit.analysis.labels import token_labels
 
 
 def test_the_notebooks_sentence(gpt2):
@@ -29,6 +30,12 @@ def test_parts_of_characters_and_control_characters_are_visible(tiny):
     assert b"".join(result.token_bytes) == text.encode()
 
 
+def test_a_character_and_a_byte_of_the_same_number_have_different_labels(gpt2):
+    labels = token_labels(gpt2.tokenizer, range(gpt2.tokenizer.size))
+    assert len(set(labels)) == len(labels)
+    assert (labels[254], labels[1849]) == ("\\xa0", "\\u00a0")  # a byte, and a no-break space
+
+
 def test_neighbours_come_from_the_chosen_matrix_and_never_from_spare_rows(make_tiny):
     tiny = make_tiny(tie_word_embeddings=False, vocab_size=320)
     ids = tiny.model.encode("ab")
@@ -48,11 +55,13 @@ def test_neighbours_come_from_the_chosen_matrix_and_never_from_spare_rows(make_t
     [
         (tokens, "", {}, "1 to 100,000 characters"),
         (tokens, "a" * 100_001, {}, "1 to 100,000 characters"),
+        (tokens, None, {}, "Expected text"),
+        (neighbors, 464, {}, "Expected text"),
         (neighbors, "", {}, "no tokens"),
         (neighbors, "a", {"top": 0}, "top must be"),
         (neighbors, "a", {"space": "logits"}, "embedding, unembedding"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_bad_input_is_named(tiny, study, text, options, message):
     with pytest.raises(GptkitError, match=message):

@@ -30,7 +30,7 @@ def check_layer(model: Model, layer: object) -> Layer:
 
 def encode_word(model: Model, word: str) -> list[int]:
     """A word's ids, as typed."""
-    if len(word) > MAX_WORD_CHARS:
+    if isinstance(word, str) and len(word) > MAX_WORD_CHARS:
         raise GptkitError(
             f"{word[:20]!r}... has {len(word):,} characters, and a word may have {MAX_WORD_CHARS}."
         )

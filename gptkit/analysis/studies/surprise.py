@@ -21,7 +21,8 @@ MAX_TOKENS = 100_000
 ALTERNATIVES = 5
 
 _DARKEST = math.log(1e-6)
-_LAYOUT = {"\n": "↵\n", "\t": "\t"}
+# Ordinary prose holds these: no-break and CJK spaces, and the joiners of emoji and of Persian.
+_LAYOUT = {"\n": "↵\n"} | {c: c for c in "\t\xa0\u2009\u202f\u3000\u200c\u200d"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

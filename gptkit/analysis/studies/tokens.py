@@ -60,7 +60,7 @@ class Tokens(Result):
 
 def tokens(text: str, model: ModelLike = DEFAULT_MODEL) -> Tokens:
     """Each token of `text`, as typed, with its id and its bytes."""
-    if not 0 < len(text) <= MAX_CHARS:
+    if isinstance(text, str) and not 0 < len(text) <= MAX_CHARS:
         raise GptkitError(f"The text must have 1 to {MAX_CHARS:,} characters, not {len(text):,}.")
     loaded = as_model(model)
     ids = loaded.encode(text)

@@ -33,3 +33,9 @@ def test_a_long_text_is_drawn_in_stretches(tiny):
 def test_too_little_or_too_much_is_refused(tiny, length, cause):
     with pytest.raises(GptkitError, match=cause):
         analysis.surprise("a" * length, tiny.model)
+
+
+def test_the_page_keeps_the_spaces_and_joiners_of_ordinary_prose(tiny):
+    text = "10\xa0km 中\u3000文 👩\u200d💻"
+    spans = analysis.surprise(text + "\u202e", tiny.model)._view_data()["spans"]
+    assert "".join(shown for shown, _ in spans) == text + "\\u202e"
