@@ -1,6 +1,7 @@
 """Read a list of words: one a line, or a spreadsheet's columns of words and their groups."""
 
 import csv
+import logging
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -107,7 +108,15 @@ def _layout_from_rows(path: TextPath, lines: list[Line]) -> _Layout:
     first = _rows(lines[:1], padding)
     has_header = bool(first) and first[0][1][0].lower() in _WORD_COLUMNS
     if has_header:
-        log.info("Line %d of %s is taken as a header, not as a word.", first[0][0], path)
+        number, (name, *_) = first[0]
+        log.log(
+            # A list may well begin with "text" or "term".
+            logging.INFO if name.lower() in ("word", "words") else logging.WARNING,
+            'Line %d of %s is a header. If %r is a word, write the line "word" above it.',
+            number,
+            path,
+            name,
+        )
     return _Layout(int(has_header), padding)
 
 
@@ -124,6 +133,11 @@ def _check_pairs(path: TextPath, rows: list[Row]) -> None:
         raise GptkitError(
             f"{path}, line {number} may be a header, or the only word of the group "
             f"{first_group!r}. {_ADD_HEADER}"
+        )
+    if len(sizes) == 1:
+        raise GptkitError(
+            f"Every line of {path} ends in {first_group!r}, which may be a group or a part of the "
+            "word. Put quotes around each whole line, or the header word,group above them."
         )
 
 

@@ -56,6 +56,14 @@ def test_words_with_groups(read, text):
     assert read(text) == WordList(WORDS, GROUPS)
 
 
+def test_a_first_line_that_may_be_a_word_is_not_dropped_in_silence(read, caplog):
+    assert read("word\ntext\nimage").words == ["text", "image"]
+    assert read('"1,000"\n"2,000"').words == ["1,000", "2,000"]
+    assert "WARNING" not in caplog.text
+    assert read("text\nimage\naudio").words == ["image", "audio"]
+    assert "WARNING" in caplog.text and "If 'text' is a word" in caplog.text
+
+
 def test_punctuation_and_header_names_can_be_words(read):
     words = ["seal", ",", ";", '"', "word", "Washington, D.C.", "=1+1", "it's", '5"']
     assert read("\n".join(words)).words == words
@@ -69,6 +77,7 @@ def test_punctuation_and_header_names_can_be_words(read):
     ("text", "message"),
     [
         ("Wort;Gruppe\n" + PAIRS.replace(",", ";"), "line 1 may be a header"),
+        ("1,000\n2,000\n10,000\n", "may be a group or a part of the word"),
         ("seal, whale, Oregon", "line 1 is not a word and its group"),
         (PAIRS + "\nwhale\n", "line 6 is not a word and its group"),
         ("word,group\nseal,\n", "line 2 has no group"),
@@ -78,7 +87,7 @@ def test_punctuation_and_header_names_can_be_words(read):
         ("seal\n" + "x" * 3000, "line 2 has over 2,000"),
         ("a\n" * (MAX_WORDS + 20), "over 50,000 words"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_is_ambiguous_is_refused_by_line(read, text, message):
     with pytest.raises(GptkitError, match=message):
