@@ -136,8 +136,8 @@ def lens(
     vocab = len(unembedding(loaded))
     ids = text_ids(loaded, text, min(MAX_TOKENS, loaded.config.n_positions), "the lens")
     followed = None if token is None else one_token(loaded, "followed token", token)
-    counted = None if corpus is None else read_corpus(loaded, corpus)
-    frequency = _frequency(loaded, counted) if regress_frequency else None
+    opening_only = regress_frequency is None  # a fit needs no counts
+    counted = None if corpus is None else read_corpus(loaded, corpus, opening_only=opening_only)
     jacobian = _jacobian(loaded, lens, counted)
 
     out = loaded.forward(ids, logits="last")
@@ -154,8 +154,8 @@ def lens(
             f"{fit.text}, from position {fit.first_position} on."
         )
     correct = None
-    if regress_frequency and frequency is not None:
-        correct = _correction(loaded, regress_frequency, frequency, jacobian)
+    if regress_frequency:
+        correct = _correction(loaded, regress_frequency, _frequency(loaded, counted), jacobian)
         notes.append(
             f"Frequency, as log(1 + count) in {counted.source if counted else OWN_SAMPLES}, is "
             f"regressed out of {_REGRESSED[regress_frequency]} at every layer but the last."

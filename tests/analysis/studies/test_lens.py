@@ -7,6 +7,7 @@ from scipy import special, stats
 
 from gptkit import GptkitError, analysis
 from gptkit.analysis import JacobianLens
+from gptkit.analysis.measure import corpus as corpora
 from tests.hooks import run_edited
 from tests.tiny import VOCAB
 
@@ -139,3 +140,16 @@ def test_bad_input_is_refused(tiny, text, options, cause):
 def test_a_lens_of_other_weights_is_refused(make_tiny, jacobian):
     with pytest.raises(GptkitError, match="other weights"):
         analysis.lens(TEXT, make_tiny(seed=1).model, lens=jacobian)
+
+
+def test_a_misspelt_lens_is_refused_before_any_sampling(tiny, monkeypatch):
+    monkeypatch.delattr(corpora, "check_sampling")
+    with pytest.raises(GptkitError, match="logit, jacobian or"):
+        analysis.lens(TEXT, tiny.model, lens="jacobain", regress_frequency="logits")
+
+
+def test_a_fit_reads_only_the_start_of_its_corpus(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(corpora, "OPENING_TOKENS", 1024)
+    path = tmp_path / "long.txt"
+    path.write_bytes(CORPUS.encode() * 300 + b"\xff")  # reading to the end would fail
+    assert analysis.lens(TEXT, tiny.model, lens="jacobian", corpus=path).kind == "jacobian"
