@@ -49,6 +49,11 @@ def test_a_word_file_gives_the_same_as_arguments_and_notes_stay_off_stdout(cli, 
     assert (tmp_path / "out" / "pca.png").exists()
 
 
+def test_as_many_neighbours_are_listed_as_were_asked_for(cli, tiny):
+    done = cli("analyze", "neighbors", "a", "--top", 100, "-m", tiny.bundle)
+    assert done.stdout.splitlines()[-1].startswith("100 ")
+
+
 def test_tables_hold_no_control_characters(cli, tiny):
     for arguments in (["tokens", "\x1b[2J"], ["pca", "\x1b[2J", "[red]"], ["neighbors", "\x1b[2J"]):
         done = cli("analyze", *arguments, "-m", tiny.bundle)

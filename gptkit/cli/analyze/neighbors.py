@@ -29,4 +29,4 @@ def command(word: str, space: str, top: int, model: str, output: Path, as_json: 
     """
     from gptkit.analysis import neighbors
 
-    show(neighbors(word, model, space=space, top=top), output, as_json)
+    show(neighbors(word, model, space=space, top=top), output, as_json, rows=top)

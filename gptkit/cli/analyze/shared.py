@@ -50,13 +50,13 @@ def study_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return model_option(output_option(json_option(command)))
 
 
-def show(result: "Result", output: Path, as_json: bool) -> None:
+def show(result: "Result", output: Path, as_json: bool, rows: int = _ROWS_SHOWN) -> None:
     """Save the result's files, then print its numbers and its notes."""
     paths = result.save(output)
     if as_json:
         print_json(result.to_dict())
     else:
-        print_rows(result)
+        print_rows(result, rows)
     log_notes(result.notes)
     log.info("Wrote %s and %s.", paths[0], ", ".join(path.suffix for path in paths[1:]))
 
@@ -66,8 +66,8 @@ def log_notes(notes: Iterable[str]) -> None:
         log.info("Note: %s", note)
 
 
-def print_rows(result: "Result") -> None:
+def print_rows(result: "Result", rows: int = _ROWS_SHOWN) -> None:
     table = result.table()
-    print_table(table.header, table.shown(_ROWS_SHOWN))
-    if len(table.rows) > _ROWS_SHOWN:
-        log.info("These are the first %d of %d rows.", _ROWS_SHOWN, len(table.rows))
+    print_table(table.header, table.shown(rows))
+    if len(table.rows) > rows:
+        log.info("These are the first %d of %d rows. The CSV file has all.", rows, len(table.rows))
