@@ -170,7 +170,7 @@ class JacobianLens:
 
 def _cache_path(provenance: Provenance) -> Path:
     facts = provenance.weights, provenance.text_digest, provenance.vocabulary_only
-    return cache.home() / "lenses" / f"{cache.key_of(FORMAT_VERSION, *facts)}.npz"
+    return cache.home() / cache.LENSES / f"{cache.key_of(FORMAT_VERSION, *facts)}.npz"
 
 
 def _take_up(empty: JacobianLens) -> JacobianLens:

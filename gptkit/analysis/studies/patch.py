@@ -10,6 +10,7 @@ from gptkit.analysis.figures.grid import patch_figure
 from gptkit.analysis.grid import Grid, GridResult, Measure, cells
 from gptkit.analysis.labels import shorten, token_labels
 from gptkit.analysis.measure.patching import patched_states, run_pair
+from gptkit.analysis.measure.weights import unembedding
 from gptkit.analysis.origin import ModelLike, Origin, as_model
 from gptkit.analysis.prompt import labels_in_text, one_token, text_ids
 from gptkit.analysis.table import Table
@@ -115,7 +116,7 @@ def patch(
     ]
 
     pair = run_pair(config, weights, *ids)
-    head = weights[config.unembedding][: loaded.tokenizer.size]
+    head = unembedding(loaded)
 
     def normed(states: Array) -> Array:
         return layer_norm(config, weights, "ln_f", states).output
