@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from gptkit.analysis import pages
 from gptkit.analysis.figures.style import house_style, image_of
 from gptkit.analysis.origin import Origin
+from gptkit.analysis.paths import at_home
 from gptkit.analysis.table import Table
 from gptkit.errors import GptkitError
 from gptkit.textfile import TextPath
@@ -103,7 +104,7 @@ def write_files(
     folder: Folder, files: Mapping[str, bytes], keep: Iterable[Path] = ()
 ) -> list[Path]:
     """Write `files` by name in `folder`, which is made if need be, unless one is in `keep`."""
-    folder = Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's form raises on odd names)
+    folder = at_home(folder)
     try:
         for kept, path in product(keep, map(folder.joinpath, files)):
             if kept.exists() and path.exists() and path.samefile(kept):

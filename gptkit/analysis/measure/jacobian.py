@@ -22,6 +22,7 @@ from gptkit.analysis.measure.corpus import Corpus
 from gptkit.analysis.measure.weights import row_norms, unembedding
 from gptkit.analysis.measure.windows import Windows, choose_windows
 from gptkit.analysis.origin import ModelLike, as_model
+from gptkit.analysis.paths import at_home
 from gptkit.arrays import Array
 from gptkit.checks import check_int
 from gptkit.errors import GptkitError
@@ -98,7 +99,7 @@ class JacobianLens:
     def load(cls, path: TextPath, model: ModelLike | None = None) -> "JacobianLens":
         """Read a saved lens. Given a `model`, refuse a lens of any other weights."""
         try:
-            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+            with at_home(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
                 if stored["format_version"] > FORMAT_VERSION:
                     raise GptkitError(f"{path} is from a newer gptkit. Upgrade gptkit to use it.")
                 lens = cls(stored["matrices"], Provenance(**json.loads(str(stored["provenance"]))))
@@ -116,7 +117,7 @@ class JacobianLens:
 
     def save(self, path: TextPath) -> None:
         """Write a NumPy `.npz` file with no pickle in it, whole or not at all."""
-        path = Path(path)
+        path = at_home(path)
         partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
         provenance = json.dumps(asdict(self.provenance))
         try:

@@ -16,6 +16,7 @@ from gptkit.analysis.measure.jacobian import JacobianLens
 from gptkit.analysis.measure.readout import Correction, Readout, read_out
 from gptkit.analysis.measure.weights import row_norms, unembedding
 from gptkit.analysis.origin import ModelLike, Origin, as_model
+from gptkit.analysis.paths import at_home
 from gptkit.analysis.prompt import labels_in_text, one_token, text_ids
 from gptkit.analysis.result import inputs_of
 from gptkit.analysis.stats import unbias
@@ -191,7 +192,7 @@ def _jacobian(
         return None
     if lens == "jacobian":
         return JacobianLens.fit(model, corpus)
-    if not isinstance(lens, str | os.PathLike) or not os.path.exists(lens):  # noqa: PTH110 (it never raises)
+    if not isinstance(lens, str | os.PathLike) or not os.path.exists(at_home(lens)):  # noqa: PTH110 (it never raises)
         raise GptkitError(f"The lens must be logit, jacobian or a saved lens's file, not {lens}.")
     return JacobianLens.load(lens, model)
 

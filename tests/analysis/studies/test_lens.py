@@ -153,3 +153,12 @@ def test_a_fit_reads_only_the_start_of_its_corpus(tiny, tmp_path, monkeypatch):
     path = tmp_path / "long.txt"
     path.write_bytes(CORPUS.encode() * 300 + b"\xff")  # reading to the end would fail
     assert analysis.lens(TEXT, tiny.model, lens="jacobian", corpus=path).kind == "jacobian"
+
+
+def test_a_lens_is_saved_and_found_under_a_tilde(tiny, jacobian, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    jacobian.save("~/lens.npz")
+    assert (tmp_path / "home" / "lens.npz").is_file()
+    assert analysis.lens(TEXT, tiny.model, lens="~/lens.npz").kind == "jacobian"
