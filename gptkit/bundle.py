@@ -153,8 +153,11 @@ class Bundle:
 
     @property
     def digest(self) -> str:
-        """Identifies the model wherever the folder moves: its weights and its configuration."""
-        return cache.key_of(self.manifest.files[WEIGHTS]["sha256"], self.config.to_dict())
+        """Identifies the model's weights and arithmetic. Saved lenses hold it: never change it."""
+        config = self.config
+        scales = [config.attention_scale(layer) for layer in range(config.n_layer)]
+        arithmetic = (config.n_head, config.activation, config.layer_norm_epsilon, scales)
+        return cache.key_of(self.manifest.files[WEIGHTS]["sha256"], arithmetic)
 
     @property
     def size(self) -> int:
@@ -165,6 +168,7 @@ class Bundle:
         return graph in self.manifest.graphs
 
     def path(self, graph: Graph) -> Path:
+        self._check_unchanged()
         return self.folder / self.manifest.graphs[graph]
 
     @cached_property
@@ -201,6 +205,13 @@ class Bundle:
             name: np.ndarray(shape, "<f4", data, offsets[name])
             for name, shape in self.config.weight_shapes().items()
         }
+
+    def _check_unchanged(self) -> None:
+        """Graphs are opened on first need, and must all come from one export."""
+        if not is_bundle(self.folder) or read_manifest(self.folder).files != self.manifest.files:
+            raise GptkitError(
+                f"The bundle {self.folder} was replaced or moved while in use. Load it again."
+            )
 
     def _read(self, name: str) -> bytes:
         """A JSON file, which git may have given other line endings."""

@@ -25,8 +25,12 @@ def track(
     if total is None and isinstance(items, Sized):
         total = done + len(items)
     # In a notebook, rich draws its bar with ipywidgets.
-    watched = find_spec("ipywidgets") if "ipykernel" in sys.modules else sys.stderr.isatty()
+    watched = find_spec("ipywidgets") if _in_notebook() else sys.stderr.isatty()
     return (_with_bar if watched else _with_lines)(items, description, total, done)
+
+
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules
 
 
 def _with_bar(
@@ -46,6 +50,7 @@ def _with_bar(
 def _with_lines(
     items: Iterable[Item], description: str, total: int | None, done: int
 ) -> Iterator[Item]:
+    level = logging.WARNING if _in_notebook() else logging.INFO  # a notebook shows no INFO
     start = last_line = time.monotonic()
     for count, item in enumerate(items, 1):
         yield item
@@ -54,7 +59,9 @@ def _with_lines(
             continue
         last_line = now
         if total is None:
-            log.info("%s: %d done", description, done + count)
+            log.log(level, "%s: %d done", description, done + count)
         else:
             left = (now - start) / count * (total - done - count)
-            log.info("%s: %d of %d, about %.0f s left", description, done + count, total, left)
+            log.log(
+                level, "%s: %d of %d, about %.0f s left", description, done + count, total, left
+            )

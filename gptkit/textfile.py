@@ -36,13 +36,14 @@ def join_up_to(chunks: Iterable[str], limit: int) -> str:
     return text
 
 
-def read_lines(path: TextPath) -> Iterator[tuple[int, str]]:
+def read_lines(path: TextPath, errors: str = "strict") -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank, with its number.
 
     A line of over MAX_LINE_CHARS is cut to one more than that, so the caller can refuse it.
+    With `errors="surrogateescape"`, the same goes for a line that is not UTF-8.
     """
     number, at_start = 0, True
-    for piece in _read(path, by_line=True):
+    for piece in _read(path, by_line=True, errors=errors):
         if at_start:
             number += 1
             if not piece.isspace():
@@ -50,14 +51,18 @@ def read_lines(path: TextPath) -> Iterator[tuple[int, str]]:
         at_start = piece.endswith("\n")
 
 
-def _read(path: TextPath, by_line: bool) -> Iterator[str]:
+def _read(path: TextPath, by_line: bool, errors: str = "strict") -> Iterator[str]:
     name = "Standard input" if path == "-" else str(path)
     not_utf8 = (
         f"{name} is not text in the UTF-8 encoding. Save it as UTF-8 "
         '(in a spreadsheet, "CSV UTF-8") and try again.'
     )
     try:
-        with _standard_input() if path == "-" else Path(path).open(encoding=_ENCODING) as file:
+        with (
+            _standard_input(errors)
+            if path == "-"
+            else Path(path).open(encoding=_ENCODING, errors=errors)
+        ) as file:
             while (
                 piece := file.readline(MAX_LINE_CHARS + 1) if by_line else file.read(_CHUNK_CHARS)
             ):
@@ -71,11 +76,11 @@ def _read(path: TextPath, by_line: bool) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _standard_input() -> Iterator[TextIO]:
+def _standard_input(errors: str) -> Iterator[TextIO]:
     """Standard input as UTF-8 whatever the locale, left open afterwards."""
     if not hasattr(sys.stdin, "buffer"):
         raise GptkitError("There is no standard input to read. Name a file instead.")
-    file = io.TextIOWrapper(sys.stdin.buffer, _ENCODING)
+    file = io.TextIOWrapper(sys.stdin.buffer, _ENCODING, errors)
     try:
         yield file
     finally:

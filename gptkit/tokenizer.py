@@ -44,7 +44,7 @@ class Tokenizer:
         except UnicodeEncodeError as error:
             raise GptkitError(
                 f"The text is not valid UTF-8 at character {error.start + 1}. "
-                "Check the encoding of the terminal or file that it came from."
+                "Save its file in the UTF-8 encoding, or set the terminal to it."
             ) from None
         if not self._knows_every_byte:
             self._check_known(text)

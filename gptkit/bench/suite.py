@@ -16,7 +16,7 @@ from gptkit.errors import GptkitError
 from gptkit.export.location import ModelName, locate
 from gptkit.progress import log
 from gptkit.runtime import providers
-from gptkit.runtime.model import MAX_THREADS
+from gptkit.runtime.cores import MAX_THREADS
 from gptkit.workflows.store import open_bundle
 
 MAX_ROUNDS = 100

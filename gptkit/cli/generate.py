@@ -41,7 +41,9 @@ if TYPE_CHECKING:
 @click.option("--min-p", type=float, help="Filter: tokens at least P times as likely as the best.")
 @click.option("--repetition-penalty", type=float, help="Above 1, seen tokens lose score.")
 @click.option("--seed", type=int, help="The same seed gives the same text.")
-@click.option("--stop", multiple=True, metavar="TEXT", help="End before TEXT. May be repeated.")
+@click.option(
+    "--stop", multiple=True, metavar="TEXT", help="End before TEXT, as typed. May be repeated."
+)
 @click.option("--prompts", "prompts_file", metavar="FILE", help="A prompt a line; - is stdin.")
 @click.option(
     "--hidden-states",
@@ -55,7 +57,7 @@ if TYPE_CHECKING:
 )
 @click.option("--steer-layer", type=int, help="Where to steer. By default the middle layer.")
 @click.option("--steer-strength", type=float, help="What to scale the vector by. By default 1.")
-@click.option("--no-speculate", is_flag=True, help="The same text, slower, in less memory.")
+@click.option("--no-speculate", is_flag=True, help="Take no drafts: slower, in less memory.")
 @shared.json_option
 def command(
     prompt: str | None,
@@ -131,7 +133,7 @@ def _read_prompt(prompt: str | None) -> str:
 
 def _read_prompts(path: str) -> Iterator[tuple[int, str]]:
     """The file's numbered lines. The first is read now, so that a wrong file fails early."""
-    lines = read_lines(path)
+    lines = read_lines(path, errors="surrogateescape")  # a bad line must not lose the others
     first = next(lines, None)
     if first is None:
         raise GptkitError(f"There are no prompts in {path}. Give one a line.")

@@ -58,7 +58,7 @@ def command(
     """
     from gptkit.workflows.load import load
 
-    if file is None and sys.stdin.isatty():
+    if file is None and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("Give a FILE, or pipe text to standard input.")
     file = file or "-"
     rest = read_chunks(file)

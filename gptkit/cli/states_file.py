@@ -15,8 +15,10 @@ class StatesFile:
     """Takes the place of `path` only once it is complete."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+        if path.suffix != ".npz":  # which also keeps a slip from replacing some other file
+            raise GptkitError(f"The file for --hidden-states must end in .npz, as {path} does not.")
+        self._path = path.resolve()
+        self._partial = self._path.with_name(f".{path.name}.{os.getpid()}.partial")
         try:
             self._archive = zipfile.ZipFile(self._partial, "w")
         except OSError as error:

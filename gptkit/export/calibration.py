@@ -8,6 +8,7 @@ import numpy as np
 from gptkit import numpy_block
 from gptkit.arrays import Array, Weights
 from gptkit.config import Config
+from gptkit.export.layers import HEAD
 
 _OPENINGS = 64  # tokens that are also run alone, since any token may begin a text
 
@@ -51,4 +52,4 @@ def block_inputs(config: Config, weights: Weights, windows: Array) -> Iterator[d
                 seen.setdefault(prefix + name, []).append(values)
         yield {name: Inputs.of(*seen.pop(name)) for name in list(seen)}
     final = [numpy_block.layer_norm(config, weights, "ln_f", x).output for x in states]
-    yield {"lm_head": Inputs.of(*final)}
+    yield {HEAD: Inputs.of(*final)}

@@ -11,8 +11,8 @@ from gptkit.config import Config
 from gptkit.export.builder import MICROSOFT, Builder, Value, onnx_type
 from gptkit.export.rounding import INT4_BLOCK
 
-HEAD, HEAD_INPUT = "lm_head", "lm_head.input"
-MEAN_ROW = "lm_head.mean"  # of the unembedding, which lower precisions keep apart in fp32
+HEAD, HEAD_INPUT = "head", "head.input"  # not lm_head: a twin reads that tensor too
+MEAN_ROW = "head.mean"  # of the unembedding, which lower precisions keep apart in fp32
 NORM_BEFORE = {"attn.c_attn": "ln_1", "mlp.c_fc": "ln_2"}
 MIXED = (*NORM_BEFORE, "mlp.c_proj")  # in int8, the layers whose inputs have outliers
 _SHORTLIST = 64  # tokens that the twin's head scores exactly

@@ -8,7 +8,7 @@ import onnxruntime as ort
 
 from gptkit import cache
 from gptkit.arrays import Array
-from gptkit.bundle import Bundle
+from gptkit.bundle import Bundle, Graph
 from gptkit.errors import GptkitError
 from gptkit.fidelity import compare
 from gptkit.progress import log
@@ -18,6 +18,7 @@ from gptkit.runtime.engine import Engine
 PREFERRED = ("cuda", "coreml")
 _TRIAL_PROMPT, _TRIAL_STEPS = 8, 12
 _MAX_KL = 0.01
+_TWIN_GAIN = 1.7  # only the CPU speculates, and the trial's single steps do not show that
 
 
 def choose(bundle: Bundle, name: str, threads: int) -> Engine:
@@ -35,7 +36,7 @@ def choose(bundle: Bundle, name: str, threads: int) -> Engine:
 
 
 def _start(bundle: Bundle, name: str, threads: int) -> Engine:
-    engine = Engine(bundle, providers.find(str(name)), threads)
+    engine = Engine(bundle, providers.find(name), threads)
     if engine.provider.name != "cpu":
         engine.session(engine.graph)  # so that a provider that cannot start is refused now
     return engine
@@ -49,7 +50,7 @@ def best(bundle: Bundle, threads: int, again: bool = False) -> tuple[str, str]:
     machine = (platform.node(), platform.platform(), ort.__version__, candidates, threads)
     memo = cache.key_of("provider", bundle.digest, machine)
     if not again and (known := cache.recall(memo)):
-        return known[0], f"{known[1]}, in an earlier trial; `gptkit providers` tries again"
+        return known[0], f"{known[1]}, in an earlier trial; `gptkit providers -m MODEL` tries again"
     outcome = _trial(bundle, candidates, threads)
     cache.remember(memo, outcome)
     return outcome
@@ -57,6 +58,8 @@ def best(bundle: Bundle, threads: int, again: bool = False) -> tuple[str, str]:
 
 def _trial(bundle: Bundle, candidates: list[str], threads: int) -> tuple[str, str]:
     expected, cpu_seconds = try_out(Engine(bundle, providers.find("cpu"), threads))
+    if bundle.has(Graph.DRAFT):
+        cpu_seconds /= _TWIN_GAIN
     reasons = []
     for name in candidates:
         try:

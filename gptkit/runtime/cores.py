@@ -5,6 +5,15 @@ import os
 import sys
 from pathlib import Path, PurePosixPath
 
+from gptkit.checks import check_int
+
+MAX_THREADS = 1024
+
+
+def thread_count(threads: int | None) -> int:
+    """The user's choice, checked, or the default."""
+    return usable_cores() if threads is None else check_int("threads", threads, 1, MAX_THREADS)
+
 
 def usable_cores(root: Path = Path("/")) -> int:
     """The physical cores in the affinity mask, within the container's quota.

@@ -4,6 +4,8 @@ ONNX Runtime would map the table, and Linux maps megabytes around each row that 
 page of text would then add a quarter to an int8 model's memory.
 """
 
+import os
+import sys
 import threading
 import weakref
 
@@ -25,8 +27,13 @@ class EmbeddingReader:
     def inputs(self, ids: Array) -> dict[str, Array]:
         """A small table to stand in for the graph's own, and the `ids` that index it."""
         rows = np.empty((ids.size, self._width), np.float16)
-        with self._lock:
-            for row, token in zip(rows, ids.flat, strict=True):
-                self._file.seek(token * row.nbytes)
-                self._file.readinto(row.data)
+        for row, token in zip(rows, ids.flat, strict=True):
+            row[:] = np.frombuffer(self._read(int(token) * row.nbytes, row.nbytes), np.float16)
         return {Tensor.EMBEDDING: rows, Tensor.INPUT_IDS: np.arange(ids.size).reshape(ids.shape)}
+
+    def _read(self, offset: int, size: int) -> bytes:
+        if sys.platform != "win32":
+            return os.pread(self._file.fileno(), size, offset)  # forked workers share the offset
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(size)

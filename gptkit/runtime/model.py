@@ -1,6 +1,6 @@
 """The model that `gptkit.load` returns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ from gptkit.arrays import Array
 from gptkit.bundle import Bundle
 from gptkit.checks import check_choice, check_int
 from gptkit.errors import GptkitError
+from gptkit.progress import track
 from gptkit.runtime import prompts as prompting
 from gptkit.runtime.choice import choose
-from gptkit.runtime.cores import usable_cores
+from gptkit.runtime.cores import thread_count
 from gptkit.runtime.decoding import Row, decode
 from gptkit.runtime.edits import Edit, check_edits
 from gptkit.runtime.engine import Engine
@@ -20,7 +21,7 @@ from gptkit.runtime.prompts import Prompt
 from gptkit.runtime.results import Completion, Forward, Piece, Score
 from gptkit.runtime.scoring import perplexity, score_windows
 
-MAX_THREADS = 1024
+_LONG_TEXT = 20_000  # characters or tokens, from which scoring shows its progress
 POOLINGS = {"mean": slice(None), "first": slice(1), "last": slice(-1, None)}
 
 
@@ -39,9 +40,10 @@ class Model:
         threads: int | None = None,
         speculate: bool = True,
     ) -> None:
-        count = usable_cores() if threads is None else check_int("threads", threads, 1, MAX_THREADS)
+        if not isinstance(bundle, Bundle):
+            raise GptkitError("To get a model, call gptkit.load.")
         self.bundle, self.config, self.tokenizer = bundle, bundle.config, bundle.tokenizer
-        self.engine: Engine = choose(bundle, provider, count)
+        self.engine: Engine = choose(bundle, provider, thread_count(threads))
         self.provider = self.engine.provider.name
         self._speculate = speculate and self.provider == "cpu"
 
@@ -87,7 +89,7 @@ class Model:
         counts = {"all": config.n_positions, "last": 1, "none": 0}
         last = counts[check_choice("logits", logits, counts)]
         edits = [()] * len(rows) if edits is None else edits
-        if len(edits) != len(rows):
+        if not isinstance(edits, Sequence) or len(edits) != len(rows):
             raise GptkitError(f"edits must hold a list for each of the {len(rows)} prompts.")
         floats = 0
         for ids, own in zip(rows, edits, strict=True):
@@ -128,7 +130,7 @@ class Model:
         rows = []
         for text in prompting.checked_prompts(texts):
             ids = self.prompt_ids(text)
-            if len(text) == 0:
+            if isinstance(text, Sized) and not len(text):
                 raise GptkitError("An empty text has no tokens to embed.")
             rows.append(self.prompt_ids(start + ids))
         vectors = np.empty((len(rows), self.config.n_embd), np.float32)
@@ -173,8 +175,10 @@ class Model:
         if isinstance(text, str):
             pieces: Iterable[list[int]] = self.tokenizer.encode_chunks([text])
         else:
-            pieces = [prompting.checked_ids(text, self.config)]
-        parts = list(score_windows(self.engine, pieces, stride, alternatives))
+            text = prompting.checked_ids(text, self.config)
+            pieces = [text]
+        windows = score_windows(self.engine, pieces, stride, alternatives)
+        parts = list(track(windows, "Scoring windows") if len(text) > _LONG_TEXT else windows)
         log_probs = np.concatenate([part.log_probs for part in parts])
         return Score(
             np.concatenate([[parts[0].previous], *(part.token_ids for part in parts)]),

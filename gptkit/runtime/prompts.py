@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import TypeVar
 
-import numpy as np
-
 from gptkit.bundle import Bundle
 from gptkit.checks import check_int
 from gptkit.config import Config
@@ -29,14 +27,12 @@ def prompt_ids(bundle: Bundle, prompt: Prompt) -> list[int]:
                 f"holds {config.n_positions:,} tokens. Shorten it."
             )
         prompt = bundle.tokenizer.encode(prompt)
-    if isinstance(prompt, Sequence) and len(prompt) > config.n_positions:
+    ids = checked_ids(prompt, config)
+    if len(ids) > config.n_positions:
         raise GptkitError(
-            f"The prompt has {len(prompt):,} tokens, and the model's context holds "
+            f"The prompt has {len(ids):,} tokens, and the model's context holds "
             f"{config.n_positions:,}. Shorten it."
         )
-    if isinstance(prompt, np.ndarray):
-        return prompt_ids(bundle, prompt.tolist())
-    ids = checked_ids(prompt, config)
     if ids:
         return ids
     if config.bos_token_id is None:

@@ -1,6 +1,9 @@
 """What each execution provider gets: its graph, its options and the place of its cache."""
 
-from dataclasses import dataclass, field
+import contextlib
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from importlib import metadata
 
 import onnxruntime as ort
@@ -20,8 +23,9 @@ class Provider:
     ort_name: str
     graphs: dict[str, Graph]  # by precision
     install: str = "install a build of ONNX Runtime that has it"
-    options: dict[str, str] = field(default_factory=dict)
+    prepare: Callable[[int], dict[str, str]] = lambda threads: {}  # returns its options
     device: str = "cpu"  # where the cache stays between steps
+    optimise: bool = True  # whether ONNX Runtime rewrites the graph first
     disabled_optimizers: tuple[str, ...] = ()
 
     @property
@@ -47,7 +51,7 @@ def table() -> dict[str, Provider]:
             # Its GroupQueryAttention has no fp32 kernel, and would fall to the CPU.
             {"fp32": Graph.PORTABLE, "fp16": Graph.FUSED},
             install=f'{_REPLACE} "onnxruntime-gpu[cuda,cudnn]"',
-            options={"use_tf32": "0"},
+            prepare=_prepare_cuda,
             device="cuda",
             # The fused kernel sums squares in fp16, which GPT-2's activations overflow.
             disabled_optimizers=("SkipLayerNormFusion", "EmbedLayerNormFusion"),
@@ -56,11 +60,7 @@ def table() -> dict[str, Provider]:
             "CoreML" + _SUFFIX,
             {"fp32": Graph.STATIC_DECODE},
             install="use macOS, where the onnxruntime package includes it",
-            options={
-                "ModelFormat": "MLProgram",
-                "RequireStaticInputShapes": "1",
-                "ModelCacheDirectory": str(cache.home() / cache.COREML),
-            },
+            prepare=_prepare_coreml,
             # The first takes many gigabytes to compile; the rest make operators that CoreML lacks.
             disabled_optimizers=("MatMulAddFusion", "MatMulScaleFusion", "MatmulTransposeFusion"),
         ),
@@ -68,11 +68,33 @@ def table() -> dict[str, Provider]:
             "OpenVINO" + _SUFFIX,
             {"fp32": Graph.PORTABLE},
             install=f"{_REPLACE} onnxruntime-openvino",
-            options={"device_type": "CPU", "precision": "FP32"},
+            prepare=_prepare_openvino,
+            optimise=False,
         ),
         Provider("CPU" + _SUFFIX, dict.fromkeys(("fp32", "fp16", "int8", "int4"), Graph.FUSED)),
     ]
     return {row.name: row for row in rows}
+
+
+def _prepare_cuda(threads: int) -> dict[str, str]:
+    with contextlib.redirect_stdout(sys.stderr):  # it prints its failures
+        ort.preload_dlls()
+    return {"use_tf32": "0"}
+
+
+def _prepare_coreml(threads: int) -> dict[str, str]:
+    compiled = cache.home() / cache.COREML
+    compiled.mkdir(parents=True, exist_ok=True)
+    return {
+        "ModelFormat": "MLProgram",  # the default format lacks LayerNormalization
+        "RequireStaticInputShapes": "1",
+        "ModelCacheDirectory": str(compiled),
+    }
+
+
+def _prepare_openvino(threads: int) -> dict[str, str]:
+    options = {"device_type": "CPU", "precision": "FP32"}
+    return options | {"num_of_threads": str(threads)} if threads else options
 
 
 def installed() -> list[str]:
@@ -82,7 +104,7 @@ def installed() -> list[str]:
 
 def find(name: str) -> Provider:
     """The installed provider called `name`, in either spelling: `cuda` or ONNX Runtime's own."""
-    short, known = _short(name), table()
+    short, known = _short(str(name)), table()
     if short in _built():
         return known.get(short) or Provider(_built()[short], {"fp32": Graph.PORTABLE})
     way_out = f"To get it: {known[short].install}" if short in known else "Check its name."

@@ -66,50 +66,55 @@ class _BoundRun(Run):
         super().__init__(engine, batch)
         self._session = engine.session(graph)
         self._binding = self._session.io_binding()
-        self._state_names = state_names(self.config)
         self._on_cpu = engine.provider.name == "cpu"
 
     def feed(self, rows: Rows, logits: int, states: bool = False) -> Step:
         counts = [len(row) for row in rows]
-        width = max(counts)
-        ids = np.zeros((len(rows), width), np.int64)
-        for padded, row in zip(ids, rows, strict=True):
-            padded[: len(row)] = row
-        positions = np.add.outer(self.lengths, np.arange(width))
+        wanted = [min(count, logits) for count in counts]
+        inputs = self._tokens(rows) | self._chosen_rows(counts, wanted, states)
         self.lengths = [length + count for length, count in zip(self.lengths, counts, strict=True)]
 
-        # Rows of the flattened batch. Only the CPU is known to take an empty list of them.
-        wanted = [min(count, logits) for count in counts]
-        ends = [n * width + count for n, count in enumerate(counts)]
-        chosen = [at for end, n in zip(ends, wanted, strict=True) for at in range(end - n, end)]
-        logit_rows = np.array(chosen or ([] if self._on_cpu else [0]), np.int64)
-        state_rows = np.arange(ids.size) if states else np.array(chosen or [0], np.int64)
-        inputs = {
-            Tensor.INPUT_IDS: ids,
-            Tensor.POSITION_IDS: np.minimum(positions, self.config.n_positions - 1),
-            Tensor.STATE_ROWS: state_rows,
-            Tensor.LOGIT_ROWS: logit_rows if states else np.arange(len(logit_rows)),
-        }
-        if self.engine.embedding:
-            inputs |= self.engine.embedding.inputs(ids)
-
-        all_logits = np.empty((len(logit_rows), self.config.vocab_size), np.float32)
-        outputs = {Tensor.LOGITS: all_logits}
-        kept: list[Array] = []
-        if states:
-            shape = (len(self._state_names), *ids.shape, self.config.n_embd)
-            stack = np.empty(shape, self.engine.dtype)
-            flat = stack[-2:].reshape(2, ids.size, -1)
-            outputs |= zip(self._state_names, [*stack[:-2], *flat], strict=True)
-            kept = [stack[:, n, :count] for n, count in enumerate(counts)]
-
-        attentions = self._run(inputs, outputs, counts)
+        all_logits = np.empty((len(inputs[Tensor.LOGIT_ROWS]), self.config.vocab_size), np.float32)
+        outputs, kept = self._state_buffers(counts) if states else ({}, [])
+        attentions = self._run(inputs, outputs | {Tensor.LOGITS: all_logits}, counts)
         spans = pairwise(accumulate(wanted, initial=0))
         return Step(
             [all_logits[start:end] for start, end in spans],
             [row.astype(np.float32, copy=False) for row in kept],
             attentions,
         )
+
+    def _tokens(self, rows: Rows) -> dict[str, Array]:
+        """The ids and their positions, each [batch, longest row]."""
+        ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
+        for padded, row in zip(ids, rows, strict=True):
+            padded[: len(row)] = row
+        positions = np.add.outer(self.lengths, np.arange(ids.shape[1]))
+        embedding = self.engine.embedding
+        return {
+            **(embedding.inputs(ids) if embedding else {Tensor.INPUT_IDS: ids}),
+            Tensor.POSITION_IDS: np.minimum(positions, self.config.n_positions - 1),  # of padding
+        }
+
+    def _chosen_rows(self, counts: list[int], wanted: list[int], states: bool) -> dict[str, Array]:
+        """Where, in the flattened batch, the last block and the head must run."""
+        width = max(counts)
+        ends = [n * width + count for n, count in enumerate(counts)]
+        chosen = [at for end, n in zip(ends, wanted, strict=True) for at in range(end - n, end)]
+        if not chosen and not self._on_cpu:
+            chosen = [0]  # only the CPU is known to take an empty tensor
+        if states:
+            state_rows, logit_rows = np.arange(len(counts) * width), np.array(chosen, np.int64)
+        else:
+            state_rows, logit_rows = np.array(chosen or [0]), np.arange(len(chosen))
+        return {Tensor.STATE_ROWS: state_rows, Tensor.LOGIT_ROWS: logit_rows}
+
+    def _state_buffers(self, counts: list[int]) -> tuple[dict[str, Array], list[Array]]:
+        """One block of memory for the states, as the graph's outputs and as each row's part."""
+        names, width = state_names(self.config), self.config.n_embd
+        stack = np.empty((len(names), len(counts), max(counts), width), self.engine.dtype)
+        outputs = dict(zip(names, [*stack[:-2], *stack[-2:].reshape(2, -1, width)], strict=True))
+        return outputs, [stack[:, n, :count] for n, count in enumerate(counts)]
 
     def _run(
         self, inputs: dict[str, Array], outputs: dict[str, Array], counts: list[int]

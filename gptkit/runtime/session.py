@@ -1,10 +1,8 @@
 """Open one graph on one provider, or fail: ONNX Runtime would fall back to the CPU in silence."""
 
 import contextlib
-import sys
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 import onnxruntime as ort
 
@@ -29,8 +27,8 @@ def open_session(
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY
     options.enable_mem_pattern = False  # it would plan, and keep, a buffer for each new shape
-    if graph in (Graph.FUSED, Graph.DRAFT) or provider.name == "openvino":
-        # Already fused, or left for OpenVINO to fuse: the passes would only cost time.
+    if graph in (Graph.FUSED, Graph.DRAFT) or not provider.optimise:
+        # Already fused, or left for the provider to fuse: the passes would only cost time.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     entries = {
         # A pool that spins between runs starves the other session of a speculating pair.
@@ -41,20 +39,12 @@ def open_session(
     for key, on in entries.items():
         options.add_session_config_entry(key, str(int(on)))
 
-    settings = dict(provider.options)
-    if provider.name == "cuda":
-        with contextlib.redirect_stdout(sys.stderr):  # it prints its failures
-            ort.preload_dlls()
-    elif provider.name == "coreml":
-        Path(settings["ModelCacheDirectory"]).mkdir(parents=True, exist_ok=True)
-    elif provider.name == "openvino" and threads:
-        settings["num_of_threads"] = str(threads)
-
-    with failures(f"The {provider.name} provider cannot load {bundle.path(graph)}"):
+    path = bundle.path(graph)
+    with failures(f"The {provider.name} provider cannot load {path}"):
         session = ort.InferenceSession(
-            bundle.path(graph),
+            path,
             options,
-            providers=[(provider.ort_name, settings)],
+            providers=[(provider.ort_name, provider.prepare(threads))],
             disabled_optimizers=set(provider.disabled_optimizers),
             enable_fallback=0,
         )

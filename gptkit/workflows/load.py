@@ -3,6 +3,8 @@
 from os import PathLike
 
 from gptkit.defaults import DEFAULT_MODEL
+from gptkit.runtime import providers
+from gptkit.runtime.cores import thread_count
 from gptkit.runtime.model import Model
 from gptkit.workflows.store import open_bundle
 
@@ -18,6 +20,10 @@ def load(
     """Load a bundle folder, a checkpoint folder or a Hub name, exporting it first if need be.
 
     `precision` is by default a bundle's own, else fp32. `threads` is by default the cores that
-    this process may use. `speculate=False` gives the same text more slowly, in less memory.
+    this process may use. `speculate=False` decodes more slowly, in less memory.
     """
+    # Refuse what can be refused before a download.
+    thread_count(threads)
+    if provider != "auto":
+        providers.find(provider)
     return Model(open_bundle(model, precision), provider, threads, speculate)

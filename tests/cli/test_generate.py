@@ -67,12 +67,16 @@ def test_a_file_of_prompts_however_it_was_saved(cli, tiny, tmp_path, saved):
 def test_a_bad_line_is_named_and_the_others_are_kept(cli, tiny, tmp_path):
     lines = [f"prompt {n}" for n in range(300)]
     lines[140] = "x" * 200
-    (tmp_path / "p.txt").write_text("\n".join(lines))
+    lines[200] = "café"
+    (tmp_path / "p.txt").write_text("\n".join(lines), encoding="latin-1")
     files = ("--prompts", tmp_path / "p.txt", "--hidden-states", tmp_path / "s.npz")
     result = cli("generate", *files, "-n", 1, "-m", tiny.bundle, "--json")
     assert result.exit_code == 1
     assert "Line 141: The prompt has 200 tokens" in result.stderr
-    assert [row["prompt"] for row in records(result.stdout)] == lines[:140] + lines[141:]
+    assert "Line 201: The text is not valid UTF-8" in result.stderr
+    assert [row["prompt"] for row in records(result.stdout)] == [
+        line for line in lines if "prompt" in line
+    ]
     assert np.load(tmp_path / "s.npz")["prompt_length_300"] == len(lines[299])
 
 
@@ -85,6 +89,7 @@ def test_a_bad_line_is_named_and_the_others_are_kept(cli, tiny, tmp_path):
         (["generate", "a", "--steer-layer", "1"], "need --steer"),
         (["generate", "a", "--steer", "b", "c", "--steer-layer", "9"], "layer must be"),
         (["generate", "a", "--hidden-states", "no/s.npz"], "Cannot write"),
+        (["generate", "a", "--hidden-states", "empty.txt"], "must end in .npz"),
         (["generate", "--prompts", "missing.txt"], "Cannot read missing.txt"),
         (["generate", "--prompts", "empty.txt"], "no prompts"),
         (["generate", "--prompts", "utf16.txt"], "UTF-8"),

@@ -1,6 +1,8 @@
 """fp16, int8 and int4 bundles against the fp32 model."""
 
 import logging
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -66,3 +68,14 @@ def test_real_gpt2_stays_faithful_on_prose_and_code(gpt2, tmp_path, precision, k
         assert found.kl <= kl
         assert found.top1 >= top1
         assert abs((exact - rounded).mean()) < 2  # the offset near -100 is kept
+
+
+def test_forked_workers_read_the_right_embedding_rows(make_tiny):
+    code = """
+import multiprocessing, sys, gptkit
+model = gptkit.load(sys.argv[1], threads=1)
+def vector(n): return model.embed([[n] * 100], layer=0).tolist()
+expected = [vector(n) for n in range(200)]
+sys.exit(multiprocessing.get_context("fork").Pool(4).map(vector, range(200)) != expected)
+"""
+    subprocess.run([sys.executable, "-c", code, make_tiny("int8").bundle], check=True)

@@ -80,6 +80,8 @@ def test_the_context_limit(model, length, asked, given, reason):
 def test_a_prompt_past_the_context_is_refused_at_once(tiny):
     with pytest.raises(GptkitError, match=r"161 tokens.*160"):
         tiny.model.stream("x" * 161)
+    with pytest.raises(GptkitError, match=r"161 tokens.*160"):
+        tiny.model.forward(iter([0] * 161))
     with pytest.raises(GptkitError, match="1,000,000 characters"):
         tiny.model.generate("x" * 1_000_001)
 
@@ -188,3 +190,12 @@ def test_results_too_large_for_memory_are_refused_before_any_work(gpt2):
         gpt2.forward_batch([[0] * 1024] * 30)
     with pytest.raises(GptkitError, match="limit is 4 GiB"):
         gpt2.generate_batch([[0]] * 200, max_new_tokens=1000, hidden_states=True)
+
+
+def test_a_loaded_model_never_mixes_two_exports(tiny, make_tiny, tmp_path):
+    model = gptkit.load(gptkit.export_model(tiny.checkpoint, tmp_path / "b"), provider="cpu")
+    before = model.generate("Rain")
+    gptkit.export_model(make_tiny(seed=1).checkpoint, tmp_path / "b", force=True)
+    assert model.generate("Rain") == before
+    with pytest.raises(GptkitError, match="Load it again"):
+        model.forward("Rain", attentions=True)

@@ -16,13 +16,14 @@ from tests.tiny import relative_error, run
 PROMPTS = ["Rain", "abcabcabcabc", "x" * 130]
 
 
-@pytest.fixture(scope="module", params=["fp32", "int8"])
+@pytest.fixture(scope="module", params=[("fp32", True), ("fp32", False), ("int8", True)])
 def pair(request, make_tiny):
     """A model that speculates, and the same one without. The fp32 one has a twin."""
+    precision, tied = request.param
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(build, "MIN_WEIGHTS_FOR_DRAFT", 0)
-        made = make_tiny(request.param)
-    assert made.model.bundle.has(Graph.DRAFT) == (request.param == "fp32")
+        made = make_tiny(precision, tie_word_embeddings=tied)
+    assert made.model.bundle.has(Graph.DRAFT) == (precision == "fp32")
     return made.model, gptkit.load(made.bundle, provider="cpu", threads=1, speculate=False)
 
 
