@@ -229,8 +229,18 @@ def resume(folder: Path, settings: dict, model: nn.Module, optimiser: torch.opti
 
 
 def recipe_options(command):
+    meanings = {
+        "layers": "Blocks.",
+        "heads": "Attention heads in a block.",
+        "width": "Of the residual stream.",
+        "context": "Characters in a window.",
+        "batch": "Windows in a step.",
+        "steps": "Training steps.",
+        "seed": "Of the initialisation and the windows.",
+    }
     for name, default in reversed(asdict(Recipe()).items()):
-        command = click.option(f"--{name}", default=default, show_default=True)(command)
+        option = click.option(f"--{name}", default=default, show_default=True, help=meanings[name])
+        command = option(command)
     return command
 
 

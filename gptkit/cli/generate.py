@@ -83,7 +83,7 @@ def command(
       gptkit generate "I think this restaurant is" --steer " terrible" " wonderful"
       gptkit generate --prompts prompts.txt --precision int8 --json
     """
-    from gptkit.cli.states_file import StatesFile
+    from gptkit.cli.states_file import states_writer
     from gptkit.runtime.options import Options
     from gptkit.workflows.load import load
 
@@ -95,7 +95,7 @@ def command(
     Options.from_keywords(options)  # refuse a bad option before any download
     source = _read_prompt(prompt) if prompts_file is None else _read_prompts(prompts_file)
 
-    with StatesFile(states_file) if states_file else nullcontext() as states:
+    with states_writer(states_file) if states_file else nullcontext() as save_states:
         loaded = load(
             model,
             precision=precision,
@@ -117,8 +117,8 @@ def command(
             if done.finish_reason == "context":
                 where = "Stopped" if line is None else f"Line {line} stopped"
                 log.info("%s at the context limit of %d tokens.", where, loaded.config.n_positions)
-            if states:
-                states.add(done, line)
+            if save_states:
+                save_states(done, line)
     if refused:
         raise GptkitError(f"{len(refused)} of the prompts failed, the first on line {refused[0]}.")
 

@@ -8,6 +8,7 @@ positions 16 to T-2 of a window of T tokens:
 Token k's vector at layer l is J[l]^T W_U[k]. J[L] is the identity, and is not stored.
 """
 
+import contextlib
 import json
 import os
 import zipfile
@@ -24,6 +25,7 @@ from gptkit.analysis.measure.windows import Windows, choose_windows
 from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.analysis.paths import at_home
 from gptkit.arrays import Array
+from gptkit.atomic import replacing
 from gptkit.checks import check_int
 from gptkit.errors import GptkitError
 from gptkit.progress import log, track
@@ -118,23 +120,13 @@ class JacobianLens:
     def save(self, path: TextPath) -> None:
         """Write a NumPy `.npz` file with no pickle in it, whole or not at all."""
         path = at_home(path)
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        provenance = json.dumps(asdict(self.provenance))
-        try:
+        with contextlib.suppress(OSError):  # writing the file will then say what is wrong
             path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with partial.open("wb") as file:
-                    np.savez(
-                        file,
-                        format_version=FORMAT_VERSION,
-                        provenance=provenance,
-                        matrices=self.matrices,
-                    )
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
-        except OSError as error:
-            raise GptkitError(f"Cannot write {path}: {error.strerror}.") from None
+        provenance = json.dumps(asdict(self.provenance))
+        with replacing(path) as file:
+            np.savez(
+                file, format_version=FORMAT_VERSION, provenance=provenance, matrices=self.matrices
+            )
 
     def check(self, model: Model) -> None:
         """Refuse a model other than the one that this lens was fitted on."""
