@@ -5,6 +5,7 @@ Each export has a hidden workspace beside the destination, and holds a lock on i
     .NAME.partial-XXXX/lock
     .NAME.partial-XXXX/new     the bundle being written, renamed to NAME when it is done
     .NAME.partial-XXXX/old     the bundle that it replaces, for the moment between two renames
+    .NAME.lock                 held while NAME changes, so that exports take turns at it
 
 Ending, failing and clearing up after a killed export are all one step, `_settle`.
 """
@@ -41,8 +42,13 @@ def staged(destination: Path, force: bool = False) -> Iterator[Path]:
         destination = Path(os.path.realpath(destination))
         _clear_leftovers(destination)
         _check_free(destination, force)
-        with _parents_made(destination), _workspace(destination) as workspace:
+        with (
+            _parents_made(destination),
+            contextlib.ExitStack() as until_settled,
+            _workspace(destination) as workspace,
+        ):
             yield workspace / "new"
+            until_settled.enter_context(_turn(destination))
             _check_free(destination, force)  # another export may have finished meanwhile
             _swap(workspace, destination, force)
     except OSError as error:
@@ -97,18 +103,10 @@ def _swap(workspace: Path, destination: Path, force: bool) -> None:
         for name in _own_files(new):  # so that a power cut cannot take both bundles
             with (new / name).open("r+b") as file:
                 os.fsync(file)
-        with contextlib.suppress(FileNotFoundError):
-            destination.rename(workspace / "old")
+        destination.rename(workspace / "old")
     with contextlib.suppress(OSError):
         destination.rmdir()  # only if it is empty; Windows renames onto nothing
-    try:
-        new.rename(destination)
-    except OSError:
-        if bundle.is_bundle(destination):
-            raise GptkitError(
-                f"Another export wrote {destination} at the same moment, and its bundle was kept."
-            ) from None
-        raise
+    new.rename(destination)
 
 
 def _settle(workspace: Path, destination: Path) -> None:
@@ -160,6 +158,18 @@ def _prefix(destination: Path) -> str:
 
 
 @contextlib.contextmanager
+def _turn(destination: Path) -> Iterator[None]:
+    path = destination.with_name(f".{destination.name}.lock")
+    with FileLock(path):
+        try:
+            yield
+        finally:
+            # Removed while held: a waiter then sees that its file is gone, and makes another.
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+@contextlib.contextmanager
 def _workspace(destination: Path) -> Iterator[Path]:
     workspace = Path(tempfile.mkdtemp(prefix=_prefix(destination), dir=destination.parent))
     try:
@@ -179,7 +189,7 @@ def _clear_leftovers(destination: Path) -> None:
         if not any(os.path.lexists(workspace / name) for name in ("new", "old")):
             continue
         with contextlib.suppress(OSError):  # its export still runs, or it is another user's
-            with FileLock(workspace / "lock", blocking=False):
+            with FileLock(workspace / "lock", blocking=False), _turn(destination):
                 _settle(workspace, destination)
             _remove_if_settled(workspace)
             log.info("Cleared up after an export that was stopped.")

@@ -212,7 +212,38 @@ def test_two_processes_leave_one_whole_bundle(old, new, tmp_path, force):
         for process in processes:
             process.join()
         codes = [process.exitcode for process in processes]
-        assert sorted(codes) in ([[0, 0], [0, 3]] if force else [[0, 3]])
+        assert sorted(codes) == ([0, 0] if force else [0, 3])
         winners = [bundle for bundle, code in zip((old, new), codes, strict=True) if code == 0]
         assert contents(destination) in [contents(bundle) | others for bundle in winners]
         assert list(destination.parent.iterdir()) == [destination]
+
+
+@forks
+def test_a_replacement_waits_until_the_last_one_has_carried_the_other_files_over(
+    old, new, destination
+):
+    context = multiprocessing.get_context("fork")
+    carrying, finish = context.Event(), context.Event()
+
+    def slow_replacement():
+        def pause(event, arguments):
+            if event == "os.rename" and Path(arguments[0]).name == "notes.txt":
+                carrying.set()
+                finish.wait(60)
+
+        sys.addaudithook(pause)
+        write(old, destination, force=True)
+
+    write(old, destination)
+    others = add_others(destination)
+    first = start(slow_replacement)
+    assert carrying.wait(60)
+    second = start(write, new, destination, True)
+    second.join(1)
+    waited = second.is_alive()
+    finish.set()
+    first.join()
+    second.join()
+    assert waited and first.exitcode == second.exitcode == 0
+    assert contents(destination) == contents(new) | others
+    assert list(destination.parent.iterdir()) == [destination]
