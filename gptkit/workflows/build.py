@@ -26,7 +26,6 @@ from gptkit.workflows.samples import draw_windows
 # A smaller model sits in the CPU's caches, where a twin is hardly faster than the model itself.
 MIN_WEIGHTS_FOR_DRAFT = 20_000_000
 
-_WINDOW = 512  # calibration joins its samples into windows of this many tokens
 _CHECK_SAMPLES = (16, 32)  # count and length, drawn apart from those for calibration
 _EXPECTED_KL = {"fp16": 0.001, "int8": 0.01, "int4": 0.15}
 
@@ -78,7 +77,8 @@ def _wants_draft(config: Config) -> bool:
 
 def _quantised(checkpoint: Checkpoint, exact: Bundle, recipe: _Recipe) -> Tensors:
     tokens = _draw(exact, recipe.samples, seed=0).ravel()
-    length = min(_WINDOW, exact.config.n_positions, len(tokens))
+    # Joined to fill the context: the last positions have inputs of their own, which would clip.
+    length = min(exact.config.n_positions, len(tokens))
     windows = tokens[: len(tokens) // length * length].reshape(-1, length)
     return quantised_tensors(
         checkpoint.config, checkpoint.weights, recipe.precision, windows, recipe.compensate
