@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from benchmarks.peers.contenders import CONTENDERS, FAMILIES
 from benchmarks.peers.results import Results
+from gptkit.analysis.figures.placement import fix_layout, place_labels
 
 _EXACT = 1e-4  # a KL below this is drawn here
 # Okabe and Ito's colours, with a shape each.
@@ -17,37 +19,30 @@ _STYLES = dict(
         strict=True,
     )
 )
-_LINE_SHARE = 0.036  # of the axis, that one label takes
 
 
 def draw_chart(results: Results, file: Path) -> None:
     """KL is on the first text. Nothing is drawn unless both speed and fidelity were measured."""
-    points = {}
+    figure = Figure(figsize=(10, 6), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    points, labels, colours = [], [], []
     for name, contender in CONTENDERS.items():
         # Speculation changes no distribution, so a variant has the fidelity of its default.
         by_text = results.fidelity.get(name.removesuffix("-plain").removesuffix("-lookup"))
-        if by_text and (speed := results.spread("decode", name)):
-            text, scores = next(iter(by_text.items()))
-            points[contender.label] = (contender, max(scores["kl"], _EXACT), speed)
+        if not by_text or not (speed := results.spread("decode", name)):
+            continue
+        text, scores = next(iter(by_text.items()))
+        point = (max(scores["kl"], _EXACT), speed.median)
+        colour, marker = _STYLES[contender.family]
+        fill = "white" if contender.variant else colour
+        axes.plot(*point, marker, color=colour, markerfacecolor=fill, markersize=7)
+        points.append(point)
+        labels.append(f"{contender.label}: {speed.median:.0f}")
+        colours.append(colour)
     if not points:
         return
 
-    figure = Figure(figsize=(9, 5.6), layout="constrained")
-    axes = figure.subplots()
-    top = 1.12 * max(speed.median for _, _, speed in points.values())
-    labels: list[tuple[float, float]] = []
-    for label, (contender, kl, speed) in sorted(points.items(), key=lambda item: item[1][2].median):
-        colour, marker = _STYLES[contender.family]
-        fill = "white" if contender.variant else colour
-        axes.plot(kl, speed.median, marker, color=colour, markerfacecolor=fill, markersize=8)
-        # Move the label up until it clears those of its neighbours.
-        near = [y + _LINE_SHARE * top for x, y in labels if 1 / 12 < x / kl < 12]
-        height = max([speed.median, *near])
-        labels.append((kl, height))
-        axes.text(
-            kl * 1.22, height, f"{label}: {speed.median:.0f}", color=colour, va="center", size=9
-        )
-
+    top = 1.12 * max(speed for _, speed in points)
     axes.set(xscale="log", xlim=(_EXACT / 1.6, 30), ylim=(0, top))
     axes.xaxis.set_major_formatter(
         FuncFormatter(lambda x, _: "exact" if x < 2 * _EXACT else f"{x:g}")
@@ -59,4 +54,6 @@ def draw_chart(results: Results, file: Path) -> None:
     axes.set_title(title, size=11, loc="left", parse_math=False)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(file, dpi=130)
+    fix_layout(figure)
+    place_labels(axes, np.array(points), labels, colours)
+    figure.savefig(file)
