@@ -11,6 +11,7 @@ from gptkit.runtime.sampling import Sampler
 
 _LONGEST = 15
 _MIN_REPEAT = 3  # what followed a shorter one comes again too rarely to pay
+_SURE_REPEAT = 12  # what followed one this long is not worth asking a twin about
 
 # int8 moves logits by about this much. After a closer call, further guesses are likely wasted.
 _CLOSE_CALL = 0.1
@@ -34,11 +35,17 @@ class Drafter:
         if self._twin is None and pays and self._engine.bundle.has(Graph.DRAFT):
             self._twin = _Twin(FusedRun(self._engine, Graph.DRAFT, 1, self._limit), self._sampler)
 
-        size, end = longest_repeat(ids)
-        if size >= _MIN_REPEAT:
-            # The longer a repeat has lasted, the longer it is likely to go on.
-            return [ids[end + n % (len(ids) - end)] for n in range(min(size, room))]
-        return self._twin.predict(ids, room) if self._twin else []
+        if self._twin is None:
+            return _echo(ids, room, _MIN_REPEAT)
+        return _echo(ids, room, _SURE_REPEAT) or self._twin.predict(ids, room)
+
+
+def _echo(ids: list[int], room: int, shortest: int = 1) -> list[int]:
+    """What followed the last tokens before, if at least `shortest` of them are a repeat."""
+    size, end = longest_repeat(ids)
+    # The longer a repeat has lasted, the longer it is likely to go on.
+    count = min(size, room) if size >= shortest else 0
+    return [ids[end + n % (len(ids) - end)] for n in range(count)]
 
 
 def longest_repeat(ids: list[int]) -> tuple[int, int]:
@@ -72,10 +79,19 @@ class _Twin:
         self._length = min(2 * self._length, _LONGEST) if wrong is None else -(-self._length // 2)
 
         self._ids = list(ids)
-        for _ in range(min(self._length, room)):
-            logits = self._run.feed([self._ids[self._run.lengths[0] :]], logits=1).logits[0][0]
-            guess, lead = self._sampler.with_lead(logits, self._ids)
-            self._ids.append(guess)
-            if lead < _CLOSE_CALL:
-                break
+        end, sure = len(ids) + min(self._length, room), True
+        while sure and len(self._ids) < end:
+            sure = self._advance(_echo(self._ids, end - len(self._ids) - 1))
         return self._ids[len(ids) :]
+
+    def _advance(self, echo: list[int]) -> bool:
+        """Add one pass's guesses, as far as `echo` was right. False after a close call."""
+        unseen = self._ids[self._run.lengths[0] :]
+        logits = self._run.feed([unseen + echo], logits=len(echo) + 1).logits[0]
+        for scores, expected in zip(logits, [*echo, None], strict=True):
+            guess, lead = self._sampler.with_lead(scores, self._ids)
+            self._ids.append(guess)
+            if guess != expected or lead < _CLOSE_CALL:
+                break
+        self._run.rewind(len(self._ids) - 1)
+        return lead >= _CLOSE_CALL

@@ -69,6 +69,15 @@ def test_real_gpt2_gives_the_same_tokens_in_few_passes(gpt2, passes, options):
     assert [found] * 2 == gpt2.generate_batch([prompt] * 2, **options)  # a batch takes no drafts
 
 
+def test_the_twin_takes_a_short_repeat_in_one_pass(gpt2, passes):
+    """Each line repeats the last but for its number, so the context alone would guess wrong."""
+    prompt = "".join(f"Room {n} is on the second floor.\n" for n in range(1, 5))
+    found = gpt2.generate(prompt, max_new_tokens=45)
+    assert found.text == "".join(f"Room {n} is on the second floor.\n" for n in range(5, 10))
+    assert passes[gpt2.engine.session(Graph.FUSED)] <= 6
+    assert passes[gpt2.engine.session(Graph.DRAFT)] <= 22
+
+
 def test_a_short_completion_does_not_load_the_twin(gpt2_bundle, passes):
     gptkit.load(gpt2_bundle, provider="cpu").generate("Rain", max_new_tokens=6)
     assert list(passes.values()) == [6]
