@@ -67,7 +67,8 @@ def test_real_gpt2_stays_faithful_on_prose_and_code(gpt2, tmp_path, precision, k
         found = compare(exact, rounded)
         assert found.kl <= kl
         assert found.top1 >= top1
-        assert abs((exact - rounded).mean()) < 2  # the offset near -100 is kept
+        # The offset near -90 is kept. In int4 it errs by about 40 a position, in either direction.
+        assert abs((exact - rounded).mean()) < (10 if precision == "int4" else 2)
 
 
 def test_forked_workers_read_the_right_embedding_rows(make_tiny):
