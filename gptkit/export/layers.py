@@ -15,6 +15,7 @@ HEAD, HEAD_INPUT = "head", "head.input"  # not lm_head: a twin reads that tensor
 MEAN_ROW = "head.mean"  # of the unembedding, which lower precisions keep apart in fp32
 NORM_BEFORE = {"attn.c_attn": "ln_1", "mlp.c_fc": "ln_2"}
 MIXED = (*NORM_BEFORE, "mlp.c_proj")  # in int8, the layers whose inputs have outliers
+NEVER_INT4 = "attn.c_attn"  # in 4 bits it can nearly double the KL on a long context
 _SHORTLIST = 64  # tokens that the twin's head scores exactly
 
 
@@ -147,9 +148,11 @@ class Int8Layers(Layers):
 
 
 class Int4Layers(Int8Layers):
-    """Blocks of 4-bit weights. The head stays in int8."""
+    """Blocks of 4-bit weights. The head, and the queries, keys and values, stay in int8."""
 
     def linear(self, name: str, x: Value) -> Value:
+        if name.endswith(NEVER_INT4):
+            return super().linear(name, x)
         return self._nibble_product(name, x, *self.config.weight_shapes()[f"{name}.weight"])
 
 

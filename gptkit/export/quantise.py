@@ -6,7 +6,7 @@ from gptkit.arrays import Array, Weights
 from gptkit.config import Config
 from gptkit.export.calibration import Inputs, block_inputs
 from gptkit.export.floats import Tensors, mean_row
-from gptkit.export.layers import HEAD, HEAD_INPUT, MEAN_ROW, MIXED, NORM_BEFORE, mixer
+from gptkit.export.layers import HEAD, HEAD_INPUT, MEAN_ROW, MIXED, NEVER_INT4, NORM_BEFORE, mixer
 from gptkit.export.rounding import error_feedback, round_int4, round_int8
 from gptkit.progress import track
 
@@ -37,11 +37,12 @@ def quantised_tensors(
 def _linear(
     weights: Weights, name: str, inputs: Inputs, precision: str, compensate: bool
 ) -> Tensors:
-    rounder = round_int4 if precision == "int4" else round_int8
     matrix = weights[f"{name}.weight"]
     bias = weights[f"{name}.bias"] + inputs.mean @ matrix
     _, layer, kind = name.split(".", 2)
-    change = _InputChange(inputs, mix=precision != "int4" and kind in MIXED)
+    nibbles = precision == "int4" and kind != NEVER_INT4
+    rounder = round_int4 if nibbles else round_int8
+    change = _InputChange(inputs, mix=not nibbles and kind in MIXED)
     if kind in NORM_BEFORE:
         # The LayerNorm before it now gives (x - mean) / spread, at no cost.
         change.balance(_rms(matrix, 1))
