@@ -13,6 +13,7 @@ class Slot:
 
     limit: int  # the most tokens that it will hold
     changes: Sequence[Change] = ()
+    expected: int = 0  # the tokens that are already waiting for it
     length: int = 0
     place: int = 0  # where its keys and values lie, if it has any
     suspect: bool = False  # its logits overflowed, or have not yet shown that its edits do not

@@ -4,7 +4,6 @@ import contextlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import metadata
 
 import onnxruntime as ort
 
@@ -128,6 +127,8 @@ def find(name: str) -> Provider:
 
 def package_clash() -> str | None:
     """A message if several builds of ONNX Runtime were unpacked over each other."""
+    from importlib import metadata  # which is slow to import
+
     packages = sorted(set(metadata.packages_distributions().get("onnxruntime", ())))
     if len(packages) < 2:
         return None

@@ -178,7 +178,8 @@ class Scheduler:
 
     def _join(self, row: Row) -> _Live:
         changes = [change.from_position(row.offset) for change in row.changes]
-        self._live[row] = _Live(self._cache.join(row.limit, changes), row.offset)
+        slot = self._cache.join(row.limit, changes, len(row.ids) - row.offset)
+        self._live[row] = _Live(slot, row.offset)
         return self._live[row]
 
     def _fork(self, row: Row, source: _Live, length: int) -> _Live:

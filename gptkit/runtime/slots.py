@@ -32,9 +32,12 @@ class Cache:
         # Masking does not hide a NaN, so no slot may inherit the memory of one that may hold any.
         self._overflowed = False
 
-    def join(self, limit: int, changes: Sequence[Change] = ()) -> Slot:
-        """An empty slot for up to `limit` tokens, whose activations get `changes`."""
-        return self._add(Slot(limit, changes))
+    def join(self, limit: int, changes: Sequence[Change] = (), expected: int = 0) -> Slot:
+        """An empty slot for up to `limit` tokens, whose activations get `changes`.
+
+        Room for the `expected` ones is taken at once, so a prompt fed in parts is never moved.
+        """
+        return self._add(Slot(limit, changes, expected))
 
     def fork(self, slot: Slot, limit: int | None = None) -> Slot:
         """A second slot with the same tokens."""
@@ -93,7 +96,8 @@ class Cache:
         if tokens > capacity or len(self.slots) > slots:  # where one grows, the other may shrink
             tokens = max(tokens, *(slot.length for slot in self.slots))
             slots, limit = len(self.slots), max(slot.limit for slot in self.slots)
-            capacity = max(tokens, min(limit, max(2 * tokens, _LEAST_CAPACITY)))
+            soon = max(tokens, *(slot.expected for slot in self.slots))
+            capacity = max(tokens, min(limit, max(2 * soon, _LEAST_CAPACITY)))
             if self.engine.form is Form.STATIC:  # which attends over all of it
                 capacity = static_pass.capacity_for(self.engine.config, tokens)
         afresh = self._overflowed or any(slot.suspect for slot in self.slots)
