@@ -7,7 +7,7 @@ import numpy as np
 
 from gptkit.base.arrays import Array
 from gptkit.runtime.fidelity import log_softmax
-from gptkit.runtime.sampling import check_finite
+from gptkit.runtime.sampling import check_finite, highest
 
 
 class TokenScore(NamedTuple):
@@ -26,10 +26,9 @@ def score_token(logits: Array, token: int, alternatives: int, size: int) -> Toke
 
 
 def highest_first(scores: Array, count: int) -> Array:
-    """The indices of the `count` highest scores."""
-    count = min(count, len(scores))
-    top = np.sort(np.argpartition(scores, -count)[-count:]) if count else np.empty(0, np.int64)
-    return top[np.argsort(-scores[top], kind="stable")]
+    """The indices of the `count` highest scores. Of equal ones, the earlier comes first."""
+    top = highest(scores, count) if 0 < count < len(scores) else np.arange(min(count, len(scores)))
+    return top[np.argsort(-scores[top], kind="stable")[:count]]
 
 
 def as_arrays(scores: Sequence[TokenScore], alternatives: int) -> tuple[Array, Array, Array]:

@@ -66,7 +66,7 @@ class Sampler:
         The order is transformers': temperature, top-k, top-p, min-p.
         """
         options = self._options
-        tokens = _highest(logits, options.top_k or len(logits))
+        tokens = highest(logits, options.top_k or len(logits))
         scores = self._tempered(logits[tokens])
         if options.top_p is not None and options.top_p < 1:
             kept = _nucleus(scores, options.top_p)
@@ -121,7 +121,7 @@ def _gumbel(bits: Array) -> Array:
     return noise
 
 
-def _highest(scores: Array, count: int) -> Array:
+def highest(scores: Array, count: int) -> Array:
     """The indices of the `count` highest scores and of any tied with them, in no order."""
     if count >= len(scores):
         return np.flatnonzero(scores > -np.inf)
@@ -131,15 +131,15 @@ def _highest(scores: Array, count: int) -> Array:
         near = np.flatnonzero(scores >= np.partition(maxima, -count)[-count])
     else:
         near = np.arange(len(scores))
-    highest: Array = near[scores[near] >= np.partition(scores[near], -count)[-count]]
-    return highest
+    top: Array = near[scores[near] >= np.partition(scores[near], -count)[-count]]
+    return top
 
 
 def _nucleus(scores: Array, top_p: float) -> Array:
     """The indices of the fewest highest scores that hold `top_p` of the probability."""
     weights = np.exp(scores)
     needed = top_p * weights.sum()
-    top = _highest(scores, _NUCLEUS_GUESS)  # sorting the whole vocabulary is slow
+    top = highest(scores, _NUCLEUS_GUESS)  # sorting the whole vocabulary is slow
     if weights[top].sum() < needed:
         top = np.flatnonzero(weights >= (1 - top_p) / len(weights))  # the rest sum to less
     top = top[np.argsort(-scores[top])]

@@ -12,6 +12,7 @@ from gptkit.runtime.edits import Change
 from gptkit.runtime.engine import Engine
 from gptkit.runtime.feeds import Feed
 from gptkit.runtime.fidelity import log_softmax
+from gptkit.runtime.logprobs import highest_first
 from gptkit.runtime.sampling import check_finite
 from gptkit.runtime.slots import Cache
 
@@ -75,9 +76,8 @@ def _scored(logits: Array, ids: list[int], alternatives: int, size: int) -> Scor
     top_ids = np.empty((len(targets), alternatives), np.int64)
     for row, top in zip(logits, top_ids, strict=True):
         row[:] = log_softmax(row)
-        if alternatives:
-            best = np.argpartition(row[:size], -alternatives)[-alternatives:]
-            top[:] = best[np.argsort(-row[best])]
+        check_finite(row.max())
+        top[:] = highest_first(row[:size], alternatives)
     log_probs = logits[np.arange(len(targets)), targets]
     check_finite(log_probs.sum())
     return Scored(ids[0], targets, log_probs, top_ids, np.take_along_axis(logits, top_ids, axis=1))

@@ -11,6 +11,7 @@ from gptkit.architecture.numpy_ops import NumpyOps
 from gptkit.base.arrays import Array
 from gptkit.base.progress import track
 from gptkit.runtime.fidelity import log_softmax
+from gptkit.runtime.logprobs import highest_first
 from gptkit.runtime.model import Model
 from gptkit.runtime.sampling import check_finite
 
@@ -47,23 +48,25 @@ def read_out(model: Model, states: Array, token: int, correct: Correction | None
         for logits in (normed @ head.T).reshape(-1, layers, len(head)):
             if correct:
                 logits[:-1] = correct(logits[:-1])
-            summaries.append(_summarise(log_softmax(logits), token))
+            summaries.append(_summarise(logits, token))
     return Readout(*(np.stack(column, axis=1) for column in zip(*summaries, strict=True)))
 
 
-def _summarise(log_probs: Array, token: int) -> tuple[Array, ...]:
-    """One position's part of each field of `Readout`, from its [layers, vocab]."""
-    probabilities = np.exp(log_probs)
-    entropy = -(probabilities * log_probs).sum(-1)
-    check_finite(entropy.sum())
-    count = min(TOP, log_probs.shape[1])
-    top = np.argpartition(log_probs, -count)[:, -count:]
-    top = np.take_along_axis(top, np.argsort(-np.take_along_axis(log_probs, top, 1)), 1)
-    return (
-        top,
-        np.take_along_axis(probabilities, top, 1),
-        1 + (log_probs > log_probs[:, token, None]).sum(-1),
-        probabilities[:, token].copy(),
-        entropy.clip(0),
-        (probabilities[-1] * (log_probs[-1] - log_probs)).sum(-1).clip(0),
-    )
+def _summarise(logits: Array, token: int) -> list[Array]:
+    """One position's part of each field of `Readout`. Its logits [layers, vocab] are overwritten.
+
+    A layer is taken by itself, since one row stays in the CPU's cache for all that is done to it.
+    """
+    final = log_softmax(logits[-1])
+    expected, fields = np.exp(final), []
+    for row in logits:
+        row -= row.max()
+        weights = np.exp(row)
+        total = weights.sum()
+        row -= np.log(total)
+        entropy = -(weights @ row) / total
+        check_finite(entropy)
+        top, rank = highest_first(row, TOP), 1 + np.count_nonzero(row > row[token])
+        kl = expected @ (final - row)
+        fields.append((top, np.exp(row[top]), rank, np.exp(row[token]), entropy.clip(0), kl.clip(0)))
+    return [np.array(field) for field in zip(*fields, strict=True)]

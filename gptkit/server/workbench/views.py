@@ -15,12 +15,19 @@ from gptkit.analysis.studies.attention import Attention
 from gptkit.analysis.studies.lens import Lens
 from gptkit.runtime.edits import Edit
 from gptkit.runtime.model import Model
+from gptkit.runtime.results import Forward
 
 _scores = lru_cache(1)(score_heads)  # they do not depend on the text
 
 
+@lru_cache(1)
+def _read(model: Model, ids: tuple[int, ...], edits: tuple[Edit, ...]) -> Forward:
+    """The page asks for both views at once, and one pass serves them."""
+    return model.forward(ids, attentions=True, edits=edits, logits="last")
+
+
 def lens(model: Model, ids: list[int], edits: Sequence[Edit]) -> dict[str, Any]:
-    tokenizer, out = model.tokenizer, model.forward(ids, edits=edits, logits="last")
+    tokenizer, out = model.tokenizer, _read(model, tuple(ids), tuple(edits))
     followed = int(out.logits[0, : tokenizer.size].argmax())
     readout = read_out(model, out.residual_stream, followed)
     shown = {followed, *np.unique(readout.top_ids).tolist()}
@@ -39,7 +46,7 @@ def lens(model: Model, ids: list[int], edits: Sequence[Edit]) -> dict[str, Any]:
 
 
 def attention(model: Model, ids: list[int], edits: Sequence[Edit]) -> dict[str, Any]:
-    out, scores = model.forward(ids, attentions=True, edits=edits, logits="none"), _scores(model)
+    out, scores = _read(model, tuple(ids), tuple(edits)), _scores(model)
     layer, head = divmod(int(scores.previous_token.argmax()), model.config.n_head)
     return Attention(
         origin=Origin.of("attention", model, model),
