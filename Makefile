@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled as they are first imported. Unless that is kept, each test's process repeats it.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-interop test-slow lint docs browser clean
 

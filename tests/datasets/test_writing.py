@@ -92,7 +92,7 @@ def test_parquet_keeps_its_types(tiny, here):
 
 
 def test_parquet_finds_a_type_for_columns_that_change_late(tiny, here, monkeypatch):
-    monkeypatch.setattr(parquet, "_GROUP_ROWS", 1)
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", 1)
     rows = [
         {"text": "a", "n": 1, "id": 7, "e": {}},
         {"text": "b", "n": 0.5, "id": "x", "late": [1]},

@@ -6,8 +6,8 @@ from typing import IO, Any
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.formats.rows import Cells, Contents, Row, Sheet, as_text, from_extra
 
-_BATCH_ROWS = 256
-_GROUP_ROWS, _GROUP_CHARS = 8192, 1 << 22  # what is written at a time
+_BATCH_ROWS, _BATCH_CHARS = 256, 1 << 20  # held as Python's objects, which take far more room
+_GROUP_BYTES = 1 << 22  # written at a time
 
 
 def read(name: str, file: IO[bytes]) -> Contents:
@@ -56,12 +56,18 @@ def write(file: IO[bytes], sheet: Sheet) -> None:
         return arrow.array(values, types[name], from_pandas=name not in sheet.types)
 
     with parquet.ParquetWriter(file, schema) as writer:
-        for rows in _groups(sheet.rows()):
+        group, size = [], 0
+        for rows in _batches(sheet.rows()):
             try:
                 columns = [column(name, rows) for name in sheet.columns]
             except (arrow.ArrowException, ValueError) as error:
                 raise GptkitError(f"Parquet cannot hold this table: {error}") from None
-            writer.write_table(arrow.table(columns, schema=schema))
+            group.append(arrow.table(columns, schema=schema))
+            if (size := size + group[-1].nbytes) > _GROUP_BYTES:
+                writer.write_table(arrow.concat_tables(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(arrow.concat_tables(group))
 
 
 def arrow_type(arrow: Any, kind: Any) -> Any:
@@ -75,7 +81,7 @@ def _types(arrow: Any, sheet: Sheet) -> tuple[dict[str, Any], set[str]]:
     """Each column's type, and the columns that no one type fits. Those are written as text."""
     found = {name: arrow.schema([]) for name in sheet.columns if name not in sheet.types}
     mixed: set[str] = set()
-    for rows in _groups(sheet.rows()) if found else ():
+    for rows in _batches(sheet.rows()) if found else ():
         for name in found.keys() - mixed:
             try:
                 kind = arrow.array([row.get(name) for row in rows], from_pandas=True).type
@@ -89,16 +95,16 @@ def _types(arrow: Any, sheet: Sheet) -> tuple[dict[str, Any], set[str]]:
     return types | dict.fromkeys(mixed, arrow.string()), mixed
 
 
-def _groups(rows: Iterable[Cells]) -> Iterator[list[Cells]]:
-    group, size = [], 0
+def _batches(rows: Iterable[Cells]) -> Iterator[list[Cells]]:
+    batch, size = [], 0
     for row in rows:
-        group.append(row)
+        batch.append(row)
         size += sum(len(cell) for cell in row.values() if hasattr(cell, "__len__"))
-        if len(group) == _GROUP_ROWS or size > _GROUP_CHARS:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+        if len(batch) == _BATCH_ROWS or size > _BATCH_CHARS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _libraries() -> tuple[Any, Any]:
