@@ -1,6 +1,7 @@
 """What the benchmarks' command lines share."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -54,6 +55,8 @@ def run_script(command: click.Command) -> None:
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    # Users' packages are compiled when installed, and these environments' on their first run.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     try:
         command()
     except (GptkitError, OSError) as error:
