@@ -16,6 +16,8 @@ import pytest
 
 from gptkit import GptkitError, datasets
 from gptkit.datasets.formats import parquet, workbook
+from gptkit.datasets.formats.rows import Sheet
+from gptkit.datasets.writer import write_table
 
 ROWS = [
     {"id": "007", "text": "=1+1", "n": "-2.5"},
@@ -100,6 +102,13 @@ def test_parquet_finds_a_type_for_columns_that_change_late(tiny, here, monkeypat
     datasets.score(rows, tiny.model, output="a.parquet")
     found = pq.read_table("a.parquet").select(["n", "id", "e", "late"]).to_pydict()
     assert found == {"n": [1, 0.5], "id": ["7", "x"], "e": ["{}", None], "late": [None, [1]]}
+
+
+def test_parquet_is_written_in_groups_of_several_batches(tmp_path):
+    rows = [{"id": n, "text": f"{n:01000}"} for n in range(10_000)]
+    write_table(tmp_path / "a.parquet", Sheet(["id", "text"], rows.__iter__, {}))
+    assert pq.ParquetFile(tmp_path / "a.parquet").num_row_groups == 3
+    assert pq.read_table(tmp_path / "a.parquet").to_pylist() == rows
 
 
 def test_data_comes_back_in_its_own_kind(tiny):

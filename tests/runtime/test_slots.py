@@ -129,6 +129,16 @@ def test_memory_follows_the_slots_that_are_held(tiny, monkeypatch):
             cache.leave(slot)
 
 
+def test_a_prompt_that_is_fed_in_parts_is_never_moved(tiny, monkeypatch):
+    monkeypatch.setattr(slots, "_LEAST_CAPACITY", 1)
+    cache, addresses = Cache(tiny.model.engine), set()
+    slot = cache.join(100, expected=90)
+    for _ in range(9):
+        cache.feed([Feed(slot, [1] * 10)])
+        addresses.add(cache._storage.address)
+    assert len(addresses) == 1
+
+
 def test_a_batch_refills_as_its_rows_end(each_family, monkeypatch):
     model, sizes, feed = each_family.model, [], Cache.feed
     monkeypatch.setattr("gptkit.runtime.scheduler.BATCH_ROWS", 3)

@@ -67,6 +67,6 @@ def _summarise(logits: Array, token: int) -> list[Array]:
         entropy = -(weights @ row) / total
         check_finite(entropy)
         top, rank = highest_first(row, TOP), 1 + np.count_nonzero(row > row[token])
-        kl = expected @ (final - row)
-        fields.append((top, np.exp(row[top]), rank, np.exp(row[token]), entropy.clip(0), kl.clip(0)))
+        kl = (expected @ (final - row)).clip(0)
+        fields.append((top, np.exp(row[top]), rank, np.exp(row[token]), entropy.clip(0), kl))
     return [np.array(field) for field in zip(*fields, strict=True)]
