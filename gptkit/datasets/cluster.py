@@ -45,28 +45,29 @@ def run_on_ray(
     job: Job, tasks: Iterable[Task], bundle: Bundle, cluster: Cluster, scratch: Path
 ) -> Generator[Part, None, None]:
     """The tasks' results, in any order. They wait in `scratch` until an actor is free."""
-    if set(str(scratch.resolve())) & set("#?"):  # Ray reads the path as a URL
-        raise GptkitError(f"Ray cannot read from {scratch}. Name an output with no # or ? in it.")
     with (
         _connected(cluster.address) as (ray, here),
         tempfile.TemporaryDirectory(dir=scratch, prefix="tasks-") as folder,
     ):
-        count = 0
-        for count, task in enumerate(tasks, 1):
-            write_file(Path(folder, f"{count:08}"), pickle.dumps(task))
+        paths: list[str] = []
+        for task in tasks:
+            paths.append(str(Path(folder, str(len(paths))).resolve()))
+            write_file(Path(paths[-1]), pickle.dumps(task))
+        count = len(paths)
         gpus = int(cluster.provider == "cuda")
         cpus = ray.cluster_resources().get("CPU", 0)
         width = ray.cluster_resources().get("GPU", 0) if gpus else cpus // cluster.threads
         if here and not width:
             raise GptkitError("This machine lacks the cores or the GPU that one actor asks for.")
         data = from_extra("ray.data", "ray", "--ray")
-        # local:// keeps the reading on the driver's node, which may have no CPUs to give.
-        results = data.read_binary_files(
-            f"local://{Path(folder).resolve()}",
-            override_num_blocks=count,
+        # Only the driver's node has the files, and it may have no CPUs to give.
+        pickled = data.from_items(paths, override_num_blocks=count).map(
+            lambda row: {"task": Path(row["item"]).read_bytes()},
+            label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
             num_cpus=0,
-            concurrency=2,
-        ).map_batches(
+            concurrency=min(2, count),
+        )
+        results = pickled.map_batches(
             _Worker,
             fn_constructor_args=(job, bundle.folder if here else _send(ray, bundle), cluster),
             compute=data.ActorPoolStrategy(
@@ -92,7 +93,7 @@ class _Worker:
         self._job, self._model = job, Model(Bundle(folder), cluster.provider, cluster.threads)
 
     def __call__(self, batch: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        for task in batch["bytes"]:
+        for task in batch["task"]:
             part = pickle.dumps(self._job(self._model, pickle.loads(task)))
             yield {"part": np.array([part], object)}
 
