@@ -59,4 +59,4 @@ def test_a_hugging_face_dataset_comes_back_as_one(tiny):
     data = {"text": ["c", "a b"], "label": [0, 1]}
     for line, by in zip(lines, ("row", "word"), strict=True):
         expected = datasets.score(data, tiny.model, by=by)
-        assert json.loads(line) == [pytest.approx(row, rel=1e-5) for row in expected]
+        assert json.loads(line) == [pytest.approx(row) for row in expected]
