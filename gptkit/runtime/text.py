@@ -42,9 +42,9 @@ class TextStream:
 
     def _restart(self, ids: Sequence[int]) -> None:
         """Keep the last character's tokens: a token may get its space only after another."""
-        self._window = list(ids[-4:])  # a character has at most four bytes
-        starts = [n for n, token in enumerate(self._window) if self._starts_character(token)]
-        del self._window[: max(starts, default=0)]
+        last = list(ids[-4:])  # a character has at most four bytes
+        starts = (n for n in reversed(range(len(last))) if self._starts_character(last[n]))
+        self._window = last[next(starts, 0) :]
         self._seen = self._tokenizer.decode(self._window)
 
     def _starts_character(self, token: int) -> bool:
