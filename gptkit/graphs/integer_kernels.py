@@ -47,7 +47,10 @@ class IntegerKernels(FloatKernels):
         inputs = self.config.weight_shapes()[f"{name}.weight"][0]
         if name.endswith(MIXED) and f"{name}.zero" not in g.stored:
             x = self._mix(x, inputs, 0, 0)
-        if name.endswith(tuple(NORM_BEFORE)) or self._has_blocks(name):
+        # After a norm a fixed scale will do. Attention still takes each row's own, which is finer:
+        # sharp heads magnify the rounding of queries and keys.
+        fixed = tuple(NORM_BEFORE) if self.graph.format_1 else "mlp.c_fc"
+        if name.endswith(fixed) or self._has_blocks(name):
             return self._product(name, x, offset, inputs)
         reach = g.op("ReduceMax", g.op("Abs", x), g.constant([-1]))
         product = g.op("Mul", self._product(name, g.op("Div", x, reach), "", inputs), reach)

@@ -30,7 +30,7 @@ class Kernel(StrEnum):
 
 @dataclass(frozen=True)
 class Graph:
-    """All that a graph depends on, besides its bundle."""
+    """All that a graph depends on, besides its model and weights."""
 
     form: Form
     twin: bool = False
@@ -40,6 +40,7 @@ class Graph:
     ridge: bool = False  # not the model at all, but what guesses its tokens
     tokens: int = 0  # in a static graph, those of a pass
     capacity: int = 0  # and those of its cache
+    format_1: bool = False  # round as that format did, so that its bundles keep their results
 
     @property
     def tapped(self) -> frozenset[str]:

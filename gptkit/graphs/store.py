@@ -5,6 +5,7 @@ A kept graph is only ever a short cut. It is used while the code that wrote it i
 
 import contextlib
 import hashlib
+from dataclasses import replace
 from functools import cache as once
 from pathlib import Path
 
@@ -33,6 +34,7 @@ def graph_bytes(bundle: Bundle, graph: Graph) -> bytes:
     if own and graph in shipped(bundle.config, bundle.precision, bundle.has_twin):
         return (bundle.folder / own).read_bytes()
 
+    graph = replace(graph, format_1=manifest.format_version == 1)
     facts = {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(graph).items()}
     index = manifest.tensors["ridge"] if graph.ridge else bundle.index(graph.twin)
     if graph.kernel is Kernel.BLOCKWISE:
