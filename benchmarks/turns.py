@@ -55,7 +55,7 @@ def main(model, precision, threads, history, rounds):
         "share": round(statistics.median(shares), 3),
         "worst_share": round(max(shares), 3),
     }
-    print(json.dumps(figures | {"machine": describe_machine(loaded.engine.threads)}, indent=2))
+    print(json.dumps(figures | {"machine": describe_machine(loaded.backend.threads)}, indent=2))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ import gptkit
 from gptkit import analysis, datasets
 from gptkit.cli.main import main
 from gptkit.files.atomic import write_file
-from gptkit.runtime.options import Options
+from gptkit.runtime.decoding.options import Options
 
 DOCS = Path(__file__).parent
 _WIDTH = 100

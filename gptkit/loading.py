@@ -7,7 +7,7 @@ from gptkit.bundle.location import qualified
 from gptkit.bundle.store import files_of
 from gptkit.export.first_use import open_bundle
 from gptkit.files.atomic import protect
-from gptkit.runtime import providers
+from gptkit.runtime.backends.ort import providers
 from gptkit.runtime.cores import thread_count
 from gptkit.runtime.model import Model
 

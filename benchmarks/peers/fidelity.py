@@ -14,7 +14,8 @@ from gptkit.base.progress import log
 from gptkit.bundle import Bundle
 from gptkit.bundle.manifest import write_json
 from gptkit.files import cache
-from gptkit.runtime.fidelity import compare, log_softmax
+from gptkit.runtime.fidelity import compare
+from gptkit.runtime.logits import log_softmax
 
 Scores = dict[str, float]  # kl, top1, perplexity
 

@@ -18,9 +18,9 @@ from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 from gptkit.files.textfile import TextPath
 from gptkit.runtime.forward import read_prompts
+from gptkit.runtime.logits import check_finite
 from gptkit.runtime.model import Model
 from gptkit.runtime.prompts import MAX_PROMPT_CHARS
-from gptkit.runtime.sampling import check_finite
 
 Texts = str | Iterable[str] | None
 
@@ -292,7 +292,7 @@ def _or_likeliest(
     """`tokens`, with the likeliest after its prompt for each None."""
     found = [token or 0 for token in tokens]
     missing = [n for n, token in enumerate(tokens) if token is None]
-    for row, output in read_prompts(model.engine, [prompts[n] for n in missing], logits=1):
+    for row, output in read_prompts(model.backend, [prompts[n] for n in missing], logits=1):
         n, logits = missing[row], output.logits[-1, : model.tokenizer.size].copy()
         logits[list(but[n : n + 1])] = -np.inf
         found[n] = int(logits.argmax())

@@ -4,9 +4,9 @@ import numpy as np
 
 from gptkit.bench.worker import Worker
 from gptkit.bundle import Bundle
+from gptkit.runtime.decoding.samples import sample_windows
 from gptkit.runtime.fidelity import Fidelity, compare
 from gptkit.runtime.model import Model
-from gptkit.runtime.samples import sample_windows
 
 _SAMPLE_TOKENS = 64
 _DECODED_TOKENS = 16
@@ -28,7 +28,7 @@ class Reference:
         self.precision = bundle.precision
         self._model = Model(bundle, "cpu", threads, speculate=False)
         length = min(_SAMPLE_TOKENS, bundle.config.n_positions)
-        self._ids: list[int] = sample_windows(self._model.engine, 1, length, 0)[0].tolist()
+        self._ids: list[int] = sample_windows(self._model.backend, 1, length, 0)[0].tolist()
         self._logits = self._model.forward(self._ids).logits
 
     def prompt(self, length: int, shift: int = 0) -> list[int]:

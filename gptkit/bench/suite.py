@@ -17,7 +17,7 @@ from gptkit.bundle import Bundle
 from gptkit.bundle.location import ModelName, locate
 from gptkit.bundle.manifest import is_bundle
 from gptkit.export.first_use import open_bundle
-from gptkit.runtime import providers
+from gptkit.runtime.backends.ort import providers
 from gptkit.runtime.cores import MAX_THREADS
 
 MAX_ROUNDS = 100

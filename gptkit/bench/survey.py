@@ -12,9 +12,10 @@ from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
 from gptkit.export.build import build_bundle
 from gptkit.export.checkpoint.model import Checkpoint
-from gptkit.runtime import choice, providers
+from gptkit.runtime.backends import choice
+from gptkit.runtime.backends.ort import providers
+from gptkit.runtime.backends.ort.backend import OrtBackend
 from gptkit.runtime.cores import usable_cores
-from gptkit.runtime.engine import Engine
 
 
 @dataclass(frozen=True)
@@ -52,21 +53,21 @@ def _status(bundle: Bundle, name: str, threads: int) -> Status:
         return Status(name, False, False, f"To get it: {providers.table()[name].install}")
     provider = providers.find(name)
     try:
-        engine = Engine(bundle, provider, threads)
-        logits, _ = choice.try_out(engine)
+        backend = OrtBackend(bundle, provider, threads)
+        logits, _ = choice.try_out(backend)
         counts = choice.node_counts(bundle, provider)
     except GptkitError as error:
         return Status(name, True, False, str(error))
     if name != "cpu":
-        expected, _ = choice.try_out(Engine(bundle, providers.find("cpu"), threads))
+        expected, _ = choice.try_out(OrtBackend(bundle, providers.find("cpu"), threads))
         if not choice.agrees(logits, expected):
             return Status(name, True, False, "Its results disagree with the CPU's.")
     if not counts:
-        return Status(name, True, True, "", engine.form.value)
+        return Status(name, True, True, "", backend.form.value)
     totals = {taker: operators.total() for taker, operators in counts.items()}
     share = totals.get(provider.ort_name, 0) / sum(totals.values())
     note = "" if share else "It loads, but leaves every node to the CPU."
-    return Status(name, True, share > 0, note, engine.form.value, share)
+    return Status(name, True, share > 0, note, backend.form.value, share)
 
 
 def _random_checkpoint() -> Checkpoint:

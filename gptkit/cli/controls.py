@@ -110,7 +110,7 @@ def control_options(command: Command) -> Command:
 
 def check_controls(options: dict[str, Any], as_json: bool, samples: int | None = None) -> None:
     """Refuse a bad option before any download."""
-    from gptkit.runtime.options import Options
+    from gptkit.runtime.decoding.options import Options
 
     Options.from_keywords(options).check_samples(1 if samples is None else samples)
     if options["logprobs"] is not None and not as_json:

@@ -124,11 +124,11 @@ def _note_columns(file: str, encoding: str) -> None:
 
 def _perplexity(model: "Model", chunks: Iterable[str], stride: int | None) -> tuple[float, int]:
     """With the number of tokens scored. Only a window of the text is held at a time."""
-    from gptkit.runtime.scoring import perplexity, score_windows
+    from gptkit.runtime.scoring.windows import perplexity, score_windows
 
     total, count = 0.0, 0
     pieces = model.tokenizer.encode_chunks(chunks)
-    for window in track(score_windows(model.engine, pieces, stride), "Scoring windows"):
+    for window in track(score_windows(model.backend, pieces, stride), "Scoring windows"):
         total += float(window.log_probs.sum(dtype=float))
         count += len(window.log_probs)
     return perplexity(total, count), count

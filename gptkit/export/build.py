@@ -19,12 +19,12 @@ from gptkit.export.quantise import Recipe, quantised_tensors
 from gptkit.export.ridge import ridge_tensors
 from gptkit.export.writer import BundleWriter
 from gptkit.graphs.spec import can_fuse
-from gptkit.runtime import providers
+from gptkit.runtime.backends.ort import providers
+from gptkit.runtime.backends.ort.backend import OrtBackend
 from gptkit.runtime.cores import usable_cores
-from gptkit.runtime.engine import Engine
+from gptkit.runtime.decoding.samples import sample_sequences, sample_windows
 from gptkit.runtime.fidelity import compare
 from gptkit.runtime.forward import read_prompts
-from gptkit.runtime.samples import sample_rows, sample_windows
 
 # A smaller model sits in the CPU's caches, where a twin is hardly faster than the model itself.
 MIN_WEIGHTS_FOR_TWIN = 20_000_000
@@ -90,10 +90,10 @@ def _gains_from_drafts(config: Config) -> bool:
 
 
 def _ridge(checkpoint: Checkpoint, bundle: Bundle) -> Tensors:
-    engine = Engine(bundle, providers.find("cpu"), usable_cores(), is_twin=bundle.has_twin)
+    backend = OrtBackend(bundle, providers.find("cpu"), usable_cores(), is_twin=bundle.has_twin)
     count = min(-(-bundle.config.n_embd // 4), 256)  # about ten tokens for each of its inputs
     length = min(_RIDGE_LENGTH, bundle.config.n_positions)
-    rows = sample_rows(engine, count, length, seed=2, top_k=_RIDGE_TOP_K, capture=[FINAL])
+    rows = sample_sequences(backend, count, length, seed=2, top_k=_RIDGE_TOP_K, capture=[FINAL])
     ids = np.array([row.ids for row in rows])
     states = np.array([np.concatenate(row.states, axis=1)[0] for row in rows])
     return ridge_tensors(checkpoint.config, checkpoint.weights, ids, states)
@@ -122,15 +122,15 @@ def _measure(bundle: Bundle, samples: Array, expected: Array) -> dict[str, Any]:
 
 def _draw(bundle: Bundle, samples: tuple[int, int], seed: int) -> Array:
     count, length = samples
-    return sample_windows(_engine(bundle), count, min(length, bundle.config.n_positions), seed)
+    return sample_windows(_backend(bundle), count, min(length, bundle.config.n_positions), seed)
 
 
 def _logits(bundle: Bundle, samples: Array) -> Array:
     """[samples.size, vocab]"""
-    outputs = dict(read_prompts(_engine(bundle), samples.tolist(), logits=samples.shape[1]))
+    outputs = dict(read_prompts(_backend(bundle), samples.tolist(), logits=samples.shape[1]))
     return np.concatenate([outputs[n].logits for n in range(len(samples))])
 
 
-def _engine(bundle: Bundle) -> Engine:
-    # Unpacked weights are read from the file, so they load at once and go when the engine does.
-    return Engine(bundle, providers.find("cpu"), usable_cores(), pack=False)
+def _backend(bundle: Bundle) -> OrtBackend:
+    # Unpacked weights are read from the file, so they load at once and go when the backend does.
+    return OrtBackend(bundle, providers.find("cpu"), usable_cores(), pack=False)

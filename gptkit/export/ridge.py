@@ -11,7 +11,7 @@ from gptkit.base.arrays import Array, Weights
 from gptkit.bundle.layout import Ridge
 from gptkit.export.floats import Tensors
 from gptkit.export.rounding import round_int4
-from gptkit.runtime.fidelity import log_softmax
+from gptkit.runtime.logits import log_softmax
 
 _TOKENS = 4096
 _STATES_FOR_TOKENS = 512

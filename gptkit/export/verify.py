@@ -21,13 +21,13 @@ from gptkit.bundle import Bundle
 from gptkit.bundle.layout import FOR_LOADERS
 from gptkit.export.checkpoint import Checkpoint
 from gptkit.graphs.spec import Form, Graph, Tensor, cache_names, can_fuse
-from gptkit.runtime import providers
+from gptkit.runtime.backends.ort import providers
+from gptkit.runtime.backends.ort.backend import OrtBackend
+from gptkit.runtime.backends.ort.cache import Cache
+from gptkit.runtime.backends.protocol import Feed
 from gptkit.runtime.cores import usable_cores
-from gptkit.runtime.engine import Engine
-from gptkit.runtime.feeds import Feed
+from gptkit.runtime.decoding.samples import sample_windows
 from gptkit.runtime.fidelity import compare
-from gptkit.runtime.samples import sample_windows
-from gptkit.runtime.slots import Cache
 
 # precision: (the relative error of any layer, the mean KL divergence) that passes
 LIMITS = {"fp32": (1e-4, 1e-6), "fp16": (0.02, 1e-3), "int8": (0.2, 0.05), "int4": (0.6, 0.5)}
@@ -96,7 +96,7 @@ def verify_bundle(folder: Path, checkpoint: Checkpoint) -> Report:
     bundle = Bundle(folder)
     length = min(_TOKENS, bundle.config.n_positions)
     cpu = providers.find("cpu")
-    [ids] = sample_windows(Engine(bundle, cpu, usable_cores()), 1, length, seed=0).tolist()
+    [ids] = sample_windows(OrtBackend(bundle, cpu, usable_cores()), 1, length, seed=0).tolist()
     name, expected = _run_reference(checkpoint, ids, "float32")
     distances = partial(_distances, expected, bundle.tokenizer.size)
 
@@ -138,27 +138,27 @@ def graphs_of(bundle: Bundle) -> list[str]:
 def run_graph(bundle: Bundle, graph: str, ids: list[int], threads: int | None = None) -> Results:
     """What one graph gives, with the last few tokens fed through its cache."""
     cpu = dataclasses.replace(providers.find("cpu"), forms={bundle.precision: GRAPHS[graph]})
-    engine = Engine(bundle, cpu, threads or usable_cores())
+    backend = OrtBackend(bundle, cpu, threads or usable_cores())
     split = max(len(ids) - _DECODED, 1)
     pieces = [ids[:split], *([token] for token in ids[split:])]
     run = _run_standard if graph == "model" else partial(_run_own, probe=graph == "probe")
-    logits, states = zip(*run(engine, pieces), strict=True)
+    logits, states = zip(*run(backend, pieces), strict=True)
     return np.concatenate(logits), np.concatenate(states, axis=1)
 
 
-def _run_own(engine: Engine, pieces: list[list[int]], probe: bool) -> Iterator[Results]:
-    states = activations.hidden_states(engine.config)
-    maps = activations.in_blocks(engine.config, activations.PATTERN) if probe else []
-    cache = Cache(engine)
+def _run_own(backend: OrtBackend, pieces: list[list[int]], probe: bool) -> Iterator[Results]:
+    states = activations.hidden_states(backend.config)
+    maps = activations.in_blocks(backend.config, activations.PATTERN) if probe else []
+    cache = Cache(backend)
     slot = cache.join(sum(map(len, pieces)))
     for piece in pieces:
         [output] = cache.feed([Feed(slot, piece, len(piece), states + maps)])
         yield output.logits, np.array([output.activations[name] for name in states])
 
 
-def _run_standard(engine: Engine, pieces: list[list[int]]) -> Iterator[Results]:
+def _run_standard(backend: OrtBackend, pieces: list[list[int]]) -> Iterator[Results]:
     """gptkit does not use this graph itself, so it is driven as another loader would."""
-    config, end = engine.config, 0
+    config, end = backend.config, 0
     past, present = zip(*cache_names(config), strict=True)
     hidden = [Tensor.hidden(layer) for layer in range(config.n_layer + 1)]
     cache = [np.zeros((1, config.n_kv_head, 0, config.head_size), np.float32)] * len(past)
@@ -171,7 +171,7 @@ def _run_standard(engine: Engine, pieces: list[list[int]]) -> Iterator[Results]:
             **dict(zip(past, cache, strict=True)),
         }
         outputs = [Tensor.LOGITS, *hidden, *present]
-        logits, *rest = engine.session(Graph(Form.STANDARD)).ort.run(outputs, inputs)
+        logits, *rest = backend.session(Graph(Form.STANDARD)).ort.run(outputs, inputs)
         cache = rest[len(hidden) :]
         yield logits[0], np.concatenate(rest[: len(hidden)])
 

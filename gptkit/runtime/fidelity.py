@@ -5,19 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptkit.base.arrays import Array
+from gptkit.runtime.logits import log_softmax
 
 
 @dataclass(frozen=True)
 class Fidelity:
     kl: float  # the mean of KL(reference || other), in nats
     top1: float  # the share of positions with the same likeliest token
-
-
-def log_softmax(logits: Array) -> Array:
-    """Over the last axis."""
-    shifted = logits - logits.max(-1, keepdims=True)
-    log_probs: Array = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
-    return log_probs
 
 
 def compare(reference: Array, other: Array) -> Fidelity:

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from gptkit.runtime.backends.protocol import Backend, Feed, Output
 from gptkit.runtime.edits import Change
-from gptkit.runtime.engine import Engine
-from gptkit.runtime.feeds import Feed, Output
 from gptkit.runtime.prompts import batches
-from gptkit.runtime.slots import Cache
 
 
 def read_prompts(
-    engine: Engine,
+    backend: Backend,
     rows: Sequence[Sequence[int]],
     logits: int = 0,
     capture: Sequence[str] = (),
@@ -21,8 +19,8 @@ def read_prompts(
     `logits` counts from each row's end. `changes` is empty, or holds a list for each row.
     """
     order = sorted(range(len(rows)), key=lambda n: len(rows[n]))
-    for batch in batches(order, lambda n: len(rows[n]), engine.config):
-        cache = Cache(engine)
+    for batch in batches(order, lambda n: len(rows[n]), backend.config):
+        cache = backend.cache()
         slots = [cache.join(len(rows[n]), changes[n] if changes else ()) for n in batch]
         feeds = [Feed(slot, rows[n], logits, capture) for slot, n in zip(slots, batch, strict=True)]
         yield from zip(batch, cache.feed(feeds), strict=True)

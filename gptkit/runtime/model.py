@@ -1,8 +1,8 @@
 """The model that `gptkit.load` returns."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections import Counter, abc
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
@@ -20,20 +20,20 @@ from gptkit.base.progress import track
 from gptkit.bundle import Bundle
 from gptkit.graphs.spec import always_captured
 from gptkit.runtime import prompts as prompting
-from gptkit.runtime.beams import Beam, search
-from gptkit.runtime.choice import choose
+from gptkit.runtime.backends.choice import choose
+from gptkit.runtime.backends.protocol import Backend
 from gptkit.runtime.cores import thread_count
+from gptkit.runtime.decoding.beams import Beam, search
+from gptkit.runtime.decoding.options import MAX_SAMPLES, Options
+from gptkit.runtime.decoding.prefix_cache import Prefixes
+from gptkit.runtime.decoding.scheduler import Scheduler
+from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.edits import Edit, fit_edits
-from gptkit.runtime.engine import Engine
 from gptkit.runtime.forward import read_prompts
-from gptkit.runtime.options import MAX_SAMPLES, Options
-from gptkit.runtime.prefixes import Prefixes
+from gptkit.runtime.logits import check_finite
 from gptkit.runtime.prompts import BATCH_BYTES, Prompt
 from gptkit.runtime.results import Completion, Forward, Piece, Score
-from gptkit.runtime.row import Row
-from gptkit.runtime.sampling import check_finite
-from gptkit.runtime.scheduler import Scheduler
-from gptkit.runtime.scoring import perplexity, score_windows
+from gptkit.runtime.scoring.windows import perplexity, score_windows
 
 _LONG_TEXT = 5000  # tokens, from which scoring shows its progress
 POOLINGS = {"mean": slice(None), "first": slice(1), "last": slice(-1, None)}
@@ -63,9 +63,9 @@ class Model:
         room = int(check_number("prefix_cache, in MiB,", prefix_cache, 0, 2**20) * 2**20)
         self._prefixes = Prefixes(room) if room else None
         self.bundle, self.config, self.tokenizer = bundle, bundle.config, bundle.tokenizer
-        self.engine: Engine = choose(bundle, provider, thread_count(threads))
+        self.backend: Backend = choose(bundle, provider, thread_count(threads))
         self._options = provider, threads, speculate, prefix_cache
-        self.provider = self.engine.provider.name
+        self.provider = self.backend.name
         self._speculate = speculate and self.provider == "cpu"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -111,7 +111,7 @@ class Model:
         *,
         capture: str | Iterable[str] = (),
         attentions: bool = False,
-        edits: Sequence[Edit] = (),
+        edits: abc.Sequence[Edit] = (),
         logits: str = "all",
     ) -> Forward:
         """One pass over `prompt`. `logits` may be "last" or "none", which is faster.
@@ -129,7 +129,7 @@ class Model:
         *,
         capture: str | Iterable[str] = (),
         attentions: bool = False,
-        edits: Sequence[Sequence[Edit]] | None = None,
+        edits: abc.Sequence[abc.Sequence[Edit]] | None = None,
         logits: str = "all",
     ) -> list[Forward]:
         """`forward` for each prompt, with a list of edits for each."""
@@ -138,7 +138,7 @@ class Model:
         counts = {"all": config.n_positions, "last": 1, "none": 0}
         last = counts[check_choice("logits", logits, counts)]
         edits = [()] * len(rows) if edits is None else edits
-        if not isinstance(edits, Sequence) or len(edits) != len(rows):
+        if not isinstance(edits, abc.Sequence) or len(edits) != len(rows):
             raise GptkitError(f"edits must hold a list for each of the {len(rows)} prompts.")
         changes = [fit_edits(own, config, len(ids)) for own, ids in zip(edits, rows, strict=True)]
         named = activations.matching(config, () if capture is None else capture)
@@ -153,7 +153,7 @@ class Model:
         prompting.check_result_size(floats, "The logits and activations")
 
         results = {}
-        for n, output in read_prompts(self.engine, rows, last, names, changes):
+        for n, output in read_prompts(self.backend, rows, last, names, changes):
             found = output.activations
             for values in (found[activations.FINAL], output.logits):
                 check_finite(values.min(initial=0), values.max(initial=0))
@@ -190,7 +190,7 @@ class Model:
             rows.append(self.prompt_ids(start + ids))
         vectors = np.empty((len(rows), self.config.n_embd), np.float32)
         name = activations.hidden_states(self.config)[layer]
-        for n, output in read_prompts(self.engine, rows, capture=[name]):
+        for n, output in read_prompts(self.backend, rows, capture=[name]):
             vectors[n] = output.activations[name][len(start) :][pooled].mean(0)
         check_finite(vectors.sum(dtype=np.float64))
         return vectors
@@ -202,17 +202,17 @@ class Model:
         """
         check_int("The steering layer", layer, 0, self.config.n_layer)
         start = [] if self.config.bos_token_id is None else self.prompt_ids("")
-        rows = [start + self.prompt_ids(prompt) for prompt in (toward, away)]
+        seqs = [start + self.prompt_ids(prompt) for prompt in (toward, away)]
         first, second = (
             out.residual_stream[layer, len(start) :].mean(0)
-            for out in self.forward_batch(rows, logits="none")
+            for out in self.forward_batch(seqs, logits="none")
         )
         vector: Array = first - second
         return vector
 
     def generate(self, prompt: Prompt, **options: Any) -> Completion:
         """Continue `prompt`."""
-        return self._complete([self._row(prompt, Options.from_keywords(options))])[0]
+        return self._complete([self._sequence(prompt, Options.from_keywords(options))])[0]
 
     def generate_batch(self, prompts: Iterable[Prompt], **options: Any) -> list[Completion]:
         """Each prompt's completion is the one that it gets alone. `seed` may hold one for each."""
@@ -225,7 +225,7 @@ class Model:
             each = [shared.with_seed(seed) for seed in islice(seeds, len(prompts) + 1)]
         if len(each) != len(prompts):
             raise GptkitError(f"seed must be one number, or {len(prompts):,}: one for each prompt.")
-        return self._complete(list(map(self._row, prompts, each)))
+        return self._complete(list(map(self._sequence, prompts, each)))
 
     def generate_samples(self, prompt: Prompt, n: int, **options: Any) -> list[Completion]:
         """`n` completions from one reading of the prompt, with `seed`, `seed + 1` and so on.
@@ -235,21 +235,21 @@ class Model:
         chosen = Options.from_keywords(options)
         chosen.check_samples(n)
         if chosen.beams > 1:
-            return self._search(self._row(prompt, chosen))[:n]
-        return self._complete(self.rows(prompt, chosen, n))
+            return self._search(self._sequence(prompt, chosen))[:n]
+        return self._complete(self.sequences(prompt, chosen, n))
 
     def stream(self, prompt: Prompt, **options: Any) -> Iterator[Piece]:
         """Pieces whose texts join to that of `generate`. Bad input fails here, not on `next`."""
-        return self._pieces(self._row(prompt, Options.from_keywords(options)))
+        return self._pieces(self._sequence(prompt, Options.from_keywords(options)))
 
-    def chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Completion:
+    def chat(self, messages: abc.Sequence[Mapping[str, Any]], **options: Any) -> Completion:
         """The assistant's reply to `messages`, such as [{"role": "user", "content": "Hi"}]."""
         if options.get("max_new_tokens") is None:
             least = check_int("min_new_tokens", options.get("min_new_tokens") or 0, 0)
             options["max_new_tokens"] = max(MAX_REPLY_TOKENS, least)
         return self.generate(self.chat_prompt(messages), **options)
 
-    def chat_prompt(self, messages: Sequence[Mapping[str, Any]]) -> str:
+    def chat_prompt(self, messages: abc.Sequence[Mapping[str, Any]]) -> str:
         """The prompt that the model's template makes of `messages`, for `stream` or a batch."""
         from gptkit.runtime.chat import render
 
@@ -261,7 +261,7 @@ class Model:
         stride: int | None = None,
         alternatives: int = 0,
         *,
-        edits: Sequence[Edit] = (),
+        edits: abc.Sequence[Edit] = (),
     ) -> Score:
         """Score each token but the first, and name the `alternatives` likeliest in its place.
 
@@ -273,7 +273,7 @@ class Model:
         else:
             ids = prompting.checked_ids(text, self.config)
         changes = fit_edits(edits, self.config, len(ids))
-        windows = score_windows(self.engine, [ids], stride, alternatives, changes)
+        windows = score_windows(self.backend, [ids], stride, alternatives, changes)
         parts = list(track(windows, "Scoring windows") if len(ids) > _LONG_TEXT else windows)
         log_probs = np.concatenate([part.log_probs for part in parts])
         return Score(
@@ -285,51 +285,53 @@ class Model:
             len(log_probs),
         )
 
-    def rows(
+    def sequences(
         self, prompt: Prompt, options: Options, n: int = 1, score_prompt: bool = False
-    ) -> list[Row]:
+    ) -> list[Sequence]:
         """Internal: `n` samples of a prompt, for a `scheduler`."""
         check_int("The number of samples", n, 1, MAX_SAMPLES)
         if options.beams > 1:
             raise GptkitError("Beams cannot share their steps with other prompts.")
         text, ids = self._text_and_ids(prompt, options)
-        return [Row(text, ids, options.for_sample(k), self.bundle, score_prompt) for k in range(n)]
+        return [
+            Sequence(text, ids, options.for_sample(k), self.bundle, score_prompt) for k in range(n)
+        ]
 
     def scheduler(self, budget: int = BATCH_BYTES, reading: int | None = None) -> Scheduler:
         """Internal: a decoding loop that shares this model's prefix cache."""
-        return Scheduler(self.engine, self._speculate, budget, self._prefixes, reading)
+        return Scheduler(self.backend, self._speculate, budget, self._prefixes, reading)
 
     def _text_and_ids(self, prompt: Prompt, options: Options) -> tuple[str, list[int]]:
         ids = prompting.prompt_ids(self.bundle, prompt, options.overflow == "slide")
         return prompt if isinstance(prompt, str) else self.decode(prompt), ids
 
-    def _row(self, prompt: Prompt, options: Options) -> Row:
-        kind = Beam if options.beams > 1 else Row
+    def _sequence(self, prompt: Prompt, options: Options) -> Sequence:
+        kind = Beam if options.beams > 1 else Sequence
         return kind(*self._text_and_ids(prompt, options), options, self.bundle)
 
-    def _complete(self, rows: list[Row]) -> list[Completion]:
-        if rows and isinstance(rows[0], Beam):
-            return [self._search(row)[0] for row in rows]
+    def _complete(self, seqs: list[Sequence]) -> list[Completion]:
+        if seqs and isinstance(seqs[0], Beam):
+            return [self._search(seq)[0] for seq in seqs]
         token_floats = (self.config.n_layer + 2) * self.config.n_embd
-        floats = token_floats * sum(row.limit for row in rows if row.capture)
+        floats = token_floats * sum(seq.limit for seq in seqs if seq.capture)
         prompting.check_result_size(floats, "The hidden states")
         # Prompts of like length pad little, and equal ones that run together are read once.
-        for _ in self.scheduler().run(sorted(rows, key=lambda row: (row.start, row.ids))):
+        for _ in self.scheduler().run(sorted(seqs, key=lambda seq: (seq.start, seq.ids))):
             pass
-        return [row.completion() for row in rows]
+        return [seq.completion() for seq in seqs]
 
-    def _search(self, row: Row) -> list[Completion]:
-        assert isinstance(row, Beam)
-        scheduler = Scheduler(self.engine, prefixes=self._prefixes)
-        return [beam.completion() for beam in search(scheduler, row)]
+    def _search(self, seq: Sequence) -> list[Completion]:
+        assert isinstance(seq, Beam)
+        scheduler = Scheduler(self.backend, prefixes=self._prefixes)
+        return [beam.completion() for beam in search(scheduler, seq)]
 
-    def _pieces(self, row: Row) -> Iterator[Piece]:
-        if isinstance(row, Beam):  # no part of its text is sure before the end
-            done = self._search(row)[0]
+    def _pieces(self, seq: Sequence) -> Iterator[Piece]:
+        if isinstance(seq, Beam):  # no part of its text is sure before the end
+            done = self._search(seq)[0]
             yield from (Piece(done.text), Piece("", done))
             return
         shown = 0
-        for _ in self.scheduler().run([row]):
-            yield from (Piece(text) for text in row.pieces[shown:] if text)
-            shown = len(row.pieces)
-        yield Piece("", row.completion())
+        for _ in self.scheduler().run([seq]):
+            yield from (Piece(text) for text in seq.pieces[shown:] if text)
+            shown = len(seq.pieces)
+        yield Piece("", seq.completion())

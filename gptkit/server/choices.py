@@ -2,12 +2,12 @@
 
 import codecs
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import abc
 from typing import Any, ClassVar
 
 from gptkit.bundle.tokenizer import Tokenizer
-from gptkit.runtime.logprobs import TokenScore
-from gptkit.runtime.row import Row
+from gptkit.runtime.decoding.logprobs import TokenScore
+from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.server.bodies import Completion
 from gptkit.server.loop import Progress, new_tokens
 from gptkit.server.tokens import token_text
@@ -20,26 +20,26 @@ class Choice(ABC):
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
-    def __init__(self, row: Row, index: int, tokenizer: Tokenizer, logprobs: bool) -> None:
-        self.row, self._index, self._tokenizer, self._logprobs = row, index, tokenizer, logprobs
+    def __init__(self, seq: Sequence, index: int, tokenizer: Tokenizer, logprobs: bool) -> None:
+        self.seq, self._index, self._tokenizer, self._logprobs = seq, index, tokenizer, logprobs
         self._sent = Progress(0, 0, False)
         self._first = True
 
     def up_to(self, progress: Progress, stream: bool) -> dict[str, Any] | None:
         """What has not been sent yet, if there is any."""
-        row, sent, self._sent = self.row, self._sent, progress
-        text = "".join(row.pieces[sent.pieces : progress.pieces])
-        scores = row.scores[sent.scores : progress.scores]
+        seq, sent, self._sent = self.seq, self._sent, progress
+        text = "".join(seq.pieces[sent.pieces : progress.pieces])
+        scores = seq.scores[sent.scores : progress.scores]
         if not (text or scores or progress.done):
             return None
-        reason = _REASONS[row.finish_reason] if progress.done and row.finish_reason else None
+        reason = _REASONS[seq.finish_reason] if progress.done and seq.finish_reason else None
         own = self._contents(text, scores, reason is not None, stream)
         self._first = False
         return {"index": self._index, **own, "finish_reason": reason}
 
     @abstractmethod
     def _contents(
-        self, text: str, scores: Sequence[TokenScore], last: bool, stream: bool
+        self, text: str, scores: abc.Sequence[TokenScore], last: bool, stream: bool
     ) -> dict[str, Any]: ...
 
 
@@ -47,23 +47,23 @@ class TextChoice(Choice):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
     def __init__(
-        self, row: Row, index: int, tokenizer: Tokenizer, prompt: str, body: Completion
+        self, seq: Sequence, index: int, tokenizer: Tokenizer, prompt: str, body: Completion
     ) -> None:
-        super().__init__(row, index, tokenizer, body.logprobs is not None)
+        super().__init__(seq, index, tokenizer, body.logprobs is not None)
         self._prompt, self._echo, self._detailed = prompt, body.echo, body.token_details
         self._offset = 0
         self._characters = codecs.getincrementaldecoder("utf-8")("replace")
 
     def _contents(
-        self, text: str, scores: Sequence[TokenScore], last: bool, stream: bool
+        self, text: str, scores: abc.Sequence[TokenScore], last: bool, stream: bool
     ) -> dict[str, Any]:
-        row = self.row
+        seq = self.seq
         if self._first and self._echo:
             text = self._prompt + text
         if not self._logprobs:
             return {"text": text, "logprobs": None}
-        read = [None, *row.prompt_scores] if self._first and self._echo else []
-        entries = list(map(self._entry, row.ids, read))
+        read = [None, *seq.prompt_scores] if self._first and self._echo else []
+        entries = list(map(self._entry, seq.ids, read))
         if self._first:
             self._offset = len(self._prompt)
         # With any end token: lm-eval drops the last entry.
@@ -82,7 +82,7 @@ class TextChoice(Choice):
             return {"id": token, "bytes": list(raw), "logprob": log_prob}
 
         if score is None:
-            return one(self.row.ids[0], None) | {"top": []}
+            return one(self.seq.ids[0], None) | {"top": []}
         top = list(map(one, score.top_ids, score.top_log_probs))
         return one(score.token, score.log_prob) | {"top": top}
 
@@ -102,10 +102,10 @@ class ChatChoice(Choice):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
     def _contents(
-        self, text: str, scores: Sequence[TokenScore], last: bool, stream: bool
+        self, text: str, scores: abc.Sequence[TokenScore], last: bool, stream: bool
     ) -> dict[str, Any]:
         message = {"role": "assistant", "content": text} if self._first else {"content": text}
-        if last and len(self.row.scores) > new_tokens(self.row):
+        if last and len(self.seq.scores) > new_tokens(self.seq):
             scores = scores[:-1]  # the end token is no part of the message
         logprobs = {"content": list(map(self._entry, scores))} if self._logprobs else None
         return {"delta" if stream else "message": message, "logprobs": logprobs}

@@ -3,16 +3,17 @@
 import json
 import time
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections import abc
+from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from typing import Any
 
 from starlette.responses import Response, StreamingResponse
 
 from gptkit.base.defaults import MAX_REPLY_TOKENS
-from gptkit.runtime.options import Options
+from gptkit.runtime.decoding.options import Options
+from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.prompts import Prompt
-from gptkit.runtime.row import Row
 from gptkit.server import bodies
 from gptkit.server.choices import ChatChoice, Choice, TextChoice
 from gptkit.server.endpoint import encoded, json_response
@@ -32,10 +33,12 @@ _PASSED_ON = {
 
 async def completions(service: Service, body: bodies.Completion, held: ExitStack) -> Response:
     model, prompts = service.model, listed(body.prompt, "prompt", MAX_CHOICES)
-    rows = await _rows(service, body, held, prompts, COMPLETION_TOKENS, body.logprobs, body.echo)
+    seqs = await _sequences(
+        service, body, held, prompts, COMPLETION_TOKENS, body.logprobs, body.echo
+    )
     texts = [x if isinstance(x, str) else model.tokenizer.decode(x) for x in prompts]
     choices = [
-        TextChoice(row, n, model.tokenizer, texts[n // body.n], body) for n, row in enumerate(rows)
+        TextChoice(seq, n, model.tokenizer, texts[n // body.n], body) for n, seq in enumerate(seqs)
     ]
     return await _answer(service, body, held, choices)
 
@@ -43,12 +46,12 @@ async def completions(service: Service, body: bodies.Completion, held: ExitStack
 async def chat(service: Service, body: bodies.Chat, held: ExitStack) -> Response:
     model, logprobs = service.model, body.top_logprobs if body.logprobs else None
     prompt = await service.aside(lambda: model.chat_prompt([x.plain() for x in body.messages]))
-    rows = await _rows(service, body, held, [prompt], MAX_REPLY_TOKENS, logprobs, echo=False)
-    choices = [ChatChoice(row, n, model.tokenizer, body.logprobs) for n, row in enumerate(rows)]
+    seqs = await _sequences(service, body, held, [prompt], MAX_REPLY_TOKENS, logprobs, echo=False)
+    choices = [ChatChoice(seq, n, model.tokenizer, body.logprobs) for n, seq in enumerate(seqs)]
     return await _answer(service, body, held, choices)
 
 
-async def _rows(
+async def _sequences(
     service: Service,
     body: bodies.Generation,
     held: ExitStack,
@@ -56,7 +59,7 @@ async def _rows(
     default_tokens: int,
     logprobs: int | None,
     echo: bool,
-) -> list[Row]:
+) -> list[Sequence]:
     """`n` rows for each prompt, once the request is known to be within the limits."""
     model, count = service.model, len(prompts) * body.n
     if count > (most := min(MAX_CHOICES, service.settings.queue)):
@@ -83,11 +86,11 @@ async def _rows(
         )
     edits = await edits_of(service, body, min(longest + new, context), count)
 
-    def make() -> list[Row]:
+    def make() -> list[Sequence]:
         own = {"max_new_tokens": new, "logprobs": logprobs, "edits": edits}
         options = Options.from_keywords(_keywords(body) | own)
         score_prompt = echo and logprobs is not None
-        return [row for each in ids for row in model.rows(each, options, body.n, score_prompt)]
+        return [seq for each in ids for seq in model.sequences(each, options, body.n, score_prompt)]
 
     return await service.aside(make)
 
@@ -104,10 +107,10 @@ def _keywords(body: bodies.Generation) -> dict[str, Any]:
 
 
 async def _answer(
-    service: Service, body: bodies.Generation, held: ExitStack, choices: Sequence[Choice]
+    service: Service, body: bodies.Generation, held: ExitStack, choices: abc.Sequence[Choice]
 ) -> Response:
-    rows, first = [choice.row for choice in choices], choices[0]
-    watch = held.enter_context(service.loop.watching(rows, body.stream))
+    seqs, first = [choice.seq for choice in choices], choices[0]
+    watch = held.enter_context(service.loop.watching(seqs, body.stream))
     head = {
         "id": f"{first.id_prefix}-{uuid.uuid4().hex}",
         "object": first.chunk_object if body.stream else first.whole_object,
@@ -119,42 +122,42 @@ async def _answer(
         events = _events(body, watch, choices, head)
         return StreamingResponse(events, headers=headers, media_type="text/event-stream")
 
-    ends: dict[Row, Progress] = {}
+    ends: dict[Sequence, Progress] = {}
     async for news in watch:
         ends |= news
 
     def whole() -> Response:
-        written = [choice.up_to(ends[choice.row], stream=False) for choice in choices]
-        return json_response(head | {"choices": written, "usage": _usage(rows, body.n)})
+        written = [choice.up_to(ends[choice.seq], stream=False) for choice in choices]
+        return json_response(head | {"choices": written, "usage": _usage(seqs, body.n)})
 
     return await service.aside(whole)
 
 
 async def _events(
-    body: bodies.Generation, watch: Watch, choices: Sequence[Choice], head: dict[str, Any]
+    body: bodies.Generation, watch: Watch, choices: abc.Sequence[Choice], head: dict[str, Any]
 ) -> AsyncIterator[bytes]:
     def event(**contents: Any) -> bytes:
         return b"data: %b\n\n" % encoded(head | contents)
 
-    by_row = {choice.row: choice for choice in choices}
+    by_seq = {choice.seq: choice for choice in choices}
     try:
         async for news in watch:
-            parts = (by_row[row].up_to(progress, stream=True) for row, progress in news.items())
+            parts = (by_seq[seq].up_to(progress, stream=True) for seq, progress in news.items())
             if written := b"".join(event(choices=[part]) for part in parts if part):
                 yield written
     except Exception as error:  # the status has been sent
         yield b"data: %b\n\n" % json.dumps(ApiError.of(error).contents()).encode()
     else:
         if body.stream_options.include_usage:
-            yield event(choices=[], usage=_usage(watch.rows, body.n))
+            yield event(choices=[], usage=_usage(watch.seqs, body.n))
     yield b"data: [DONE]\n\n"
 
 
-def _usage(rows: list[Row], n: int) -> dict[str, Any]:
+def _usage(seqs: list[Sequence], n: int) -> dict[str, Any]:
     """A prompt counts once, however many samples it has."""
-    samples = [rows[start : start + n] for start in range(0, len(rows), n)]
-    read, written = sum(own[0].start for own in samples), sum(map(new_tokens, rows))
-    cached = sum(min(row.reused for row in own) for own in samples)
+    samples = [seqs[start : start + n] for start in range(0, len(seqs), n)]
+    read, written = sum(own[0].start for own in samples), sum(map(new_tokens, seqs))
+    cached = sum(min(seq.reused for seq in own) for own in samples)
     return {
         "prompt_tokens": read,
         "completion_tokens": written,

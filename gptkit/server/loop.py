@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
-from gptkit.runtime.row import Row
-from gptkit.runtime.scheduler import Scheduler
+from gptkit.runtime.decoding.scheduler import Scheduler
+from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.server.metrics import Metrics
 
 
@@ -31,19 +31,19 @@ class Progress(NamedTuple):
 class Watch:
     """One request's rows. What a slow reader misses is merged, so that nothing piles up."""
 
-    rows: list[Row]
+    seqs: list[Sequence]
     each_step: bool  # or only a row's end
     since: float = field(default_factory=time.perf_counter)
-    _news: dict[Row, Progress] = field(default_factory=dict)
+    _news: dict[Sequence, Progress] = field(default_factory=dict)
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def tell(self, row: Row, progress: Progress) -> None:
-        self._news[row] = progress
+    def tell(self, seq: Sequence, progress: Progress) -> None:
+        self._news[seq] = progress
         self._changed.set()
 
-    async def __aiter__(self) -> AsyncIterator[dict[Row, Progress]]:
+    async def __aiter__(self) -> AsyncIterator[dict[Sequence, Progress]]:
         """The rows that have moved, until all are done or one fails."""
-        left = len(self.rows)
+        left = len(self.seqs)
         while left:
             await self._changed.wait()
             self._changed.clear()
@@ -62,8 +62,10 @@ class Loop:
         self._new_scheduler, self._metrics = new_scheduler, metrics
         self._scheduler = new_scheduler()
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._watches: dict[Row, Watch] = {}
-        self._counted: dict[Row, int] = {}  # the new tokens of each row that has begun to write
+        self._watches: dict[Sequence, Watch] = {}
+        self._counted: dict[
+            Sequence, int
+        ] = {}  # the new tokens of each row that has begun to write
         metrics.running.set_function(lambda: self._scheduler.running)
         metrics.waiting.set_function(lambda: self._scheduler.waiting)
 
@@ -79,14 +81,14 @@ class Loop:
             thread.join()
 
     @contextmanager
-    def watching(self, rows: list[Row], each_step: bool) -> Iterator[Watch]:
+    def watching(self, seqs: list[Sequence], each_step: bool) -> Iterator[Watch]:
         """Run `rows`. However the block is left, their slots are freed."""
-        watch = Watch(rows, each_step)
+        watch = Watch(seqs, each_step)
         self._inbox.put(partial(self._add, watch))
         try:
             yield watch
         finally:
-            self._inbox.put(partial(self._drop, rows))
+            self._inbox.put(partial(self._drop, seqs))
 
     def _run(self) -> None:
         while True:
@@ -98,7 +100,7 @@ class Loop:
             except Exception as error:  # the requests that come next must still be served
                 _log_fault(error)
                 failed = Progress(0, 0, True, RuntimeError("The scheduler failed"))
-                self._send([(watch, row, failed) for row, watch in self._watches.items()])
+                self._send([(watch, seq, failed) for seq, watch in self._watches.items()])
                 self._scheduler, self._watches, self._counted = self._new_scheduler(), {}, {}
 
     def _take_order(self) -> bool:
@@ -110,52 +112,52 @@ class Loop:
         return order is not None
 
     def _add(self, watch: Watch) -> None:
-        self._watches |= dict.fromkeys(watch.rows, watch)
-        for row in watch.rows:
-            self._scheduler.add(row)
-        self._report([row for row in watch.rows if row.done])
+        self._watches |= dict.fromkeys(watch.seqs, watch)
+        for seq in watch.seqs:
+            self._scheduler.add(seq)
+        self._report([seq for seq in watch.seqs if seq.done])
 
-    def _drop(self, rows: Iterable[Row]) -> None:
-        for row in rows:
-            if self._watches.pop(row, None):
-                self._counted.pop(row, None)
-                self._scheduler.remove(row)
+    def _drop(self, seqs: Iterable[Sequence]) -> None:
+        for seq in seqs:
+            if self._watches.pop(seq, None):
+                self._counted.pop(seq, None)
+                self._scheduler.remove(seq)
 
-    def _report(self, rows: list[Row]) -> None:
+    def _report(self, seqs: list[Sequence]) -> None:
         news = []
-        for row in rows:
-            watch = self._watches[row]
-            if row.pieces:
-                self._count(row, watch)
-            if row.done or (row.pieces and watch.each_step):
-                progress = Progress(len(row.pieces), len(row.scores), row.done, row.error)
-                news.append((watch, row, progress))
-            if row.error and not isinstance(row.error, GptkitError):
-                _log_fault(row.error)
+        for seq in seqs:
+            watch = self._watches[seq]
+            if seq.pieces:
+                self._count(seq, watch)
+            if seq.done or (seq.pieces and watch.each_step):
+                progress = Progress(len(seq.pieces), len(seq.scores), seq.done, seq.error)
+                news.append((watch, seq, progress))
+            if seq.error and not isinstance(seq.error, GptkitError):
+                _log_fault(seq.error)
         self._send(news)
-        self._drop(row for row in rows if row.done)
+        self._drop(seq for seq in seqs if seq.done)
 
-    def _count(self, row: Row, watch: Watch) -> None:
-        metrics, tokens = self._metrics, new_tokens(row)
-        if row not in self._counted:
+    def _count(self, seq: Sequence, watch: Watch) -> None:
+        metrics, tokens = self._metrics, new_tokens(seq)
+        if seq not in self._counted:
             metrics.first_token.observe(time.perf_counter() - watch.since)
-            metrics.prompt_tokens.inc(row.start)
-            metrics.cached_tokens.inc(row.reused)
-        metrics.generated_tokens.inc(tokens - self._counted.get(row, 0))
-        self._counted[row] = tokens
+            metrics.prompt_tokens.inc(seq.start)
+            metrics.cached_tokens.inc(seq.reused)
+        metrics.generated_tokens.inc(tokens - self._counted.get(seq, 0))
+        self._counted[seq] = tokens
 
-    def _send(self, news: list[tuple[Watch, Row, Progress]]) -> None:
+    def _send(self, news: list[tuple[Watch, Sequence, Progress]]) -> None:
         def tell() -> None:
-            for watch, row, progress in news:
-                watch.tell(row, progress)
+            for watch, seq, progress in news:
+                watch.tell(seq, progress)
 
         if news:
             self._events.call_soon_threadsafe(tell)  # one wake-up for the whole step
 
 
-def new_tokens(row: Row) -> int:
+def new_tokens(seq: Sequence) -> int:
     """As `Completion.token_ids` counts them: without the end token."""
-    return len(row.ids) - row.start
+    return len(seq.ids) - seq.start
 
 
 def _log_fault(error: Exception) -> None:

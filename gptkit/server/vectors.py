@@ -12,8 +12,8 @@ from gptkit.architecture import activations as named
 from gptkit.base.arrays import Array
 from gptkit.runtime.edits import Edit, fit_edits
 from gptkit.runtime.forward import read_prompts
+from gptkit.runtime.logits import check_finite
 from gptkit.runtime.model import Model
-from gptkit.runtime.sampling import check_finite
 from gptkit.server import bodies
 from gptkit.server.endpoint import json_response
 from gptkit.server.errors import ApiError
@@ -79,7 +79,7 @@ def _captured(
 ) -> dict[str, Array]:
     """`Model.forward` would also keep every hidden state."""
     changes = fit_edits(edits, model.config, len(ids))
-    [(_, output)] = read_prompts(model.engine, [ids], capture=names, changes=[changes])
+    [(_, output)] = read_prompts(model.backend, [ids], capture=names, changes=[changes])
     check_finite(*(values.max() for values in output.activations.values()))
     return output.activations
 

@@ -151,7 +151,7 @@ def test_samples_are_labelled_seeded_and_do_not_count_the_given_token(tiny, monk
     result = frequency(tiny.model, samples=640, **FIT)
     assert result.source == "the model's own samples"
     assert any("not independent" in note for note in result.notes)
-    written = corpora.sample_windows(tiny.model.engine, 10, 65, 0)[:, 1:]
+    written = corpora.sample_windows(tiny.model.backend, 10, 65, 0)[:, 1:]
     assert np.array_equal(result.counts, np.bincount(written.ravel(), minlength=257))
     assert not np.array_equal(corpora.sample_documents(tiny.model, 640, seed=1)[:, 1:], written)
     monkeypatch.delattr(corpora, "sample_windows")  # they are remembered

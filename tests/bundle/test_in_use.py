@@ -67,7 +67,7 @@ def test_a_change_during_the_last_pass_is_noticed(model, monkeypatch):
         real(*arguments)
         write_over(model.bundle.folder / WEIGHTS)
 
-    real = gptkit.runtime.session.ort.InferenceSession.run_with_iobinding
+    real = gptkit.runtime.backends.ort.session.ort.InferenceSession.run_with_iobinding
     monkeypatch.setattr("onnxruntime.InferenceSession.run_with_iobinding", run)
     with pytest.raises(GptkitError, match="written over while in use"):
         model.forward("a")

@@ -11,7 +11,7 @@ from gptkit import GptkitError
 from gptkit.analysis.labels import token_labels
 from gptkit.bundle import chunks
 from gptkit.bundle.tokenizer import Tokenizer
-from gptkit.runtime.text import TextStream
+from gptkit.runtime.decoding.text import TextStream
 from tests.tokenizer_kinds import KINDS, make, random_text
 
 each_kind = pytest.mark.parametrize("kind", KINDS)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gptkit.bench import suite
-from gptkit.runtime import providers
+from gptkit.runtime.backends.ort import providers
 
 QUICK = ("--rounds", 1, "--threads", 1)
 FIGURES = (

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import log_softmax, logsumexp
 
 from gptkit import GptkitError, datasets
-from gptkit.runtime import batch_scoring
+from gptkit.runtime.scoring import spans
 from tests.tiny import VOCAB, run
 
 START, CONTEXT = VOCAB - 1, 160
@@ -46,8 +46,8 @@ def test_rows_match_transformers(each_family):
 
 
 def test_texts_that_begin_alike_share_their_work_and_keep_their_scores(each_family, monkeypatch):
-    fed, feed = [], batch_scoring.Cache.feed
-    monkeypatch.setattr(batch_scoring.Cache, "feed", lambda *a: fed.extend(a[1]) or feed(*a))
+    fed, feed = [], spans.Cache.feed
+    monkeypatch.setattr(spans.Cache, "feed", lambda *a: fed.extend(a[1]) or feed(*a))
     rows = [{"before": "So" * (n % 2), "text": text} for n, text in enumerate(ALIKE)]
     for row in datasets.score(rows, each_family.model, context_column="before"):
         whole = f"{row['before']} {row['text']}".strip()
@@ -57,9 +57,9 @@ def test_texts_that_begin_alike_share_their_work_and_keep_their_scores(each_fami
 
 
 def test_the_head_runs_only_for_the_text(tiny, monkeypatch):
-    fed, feed = [], batch_scoring.Cache.feed
-    monkeypatch.setattr(batch_scoring.Cache, "feed", lambda *a: fed.extend(a[1]) or feed(*a))
-    monkeypatch.setattr(batch_scoring, "TOKENS_AT_ONCE", 50)
+    fed, feed = [], spans.Cache.feed
+    monkeypatch.setattr(spans.Cache, "feed", lambda *a: fed.extend(a[1]) or feed(*a))
+    monkeypatch.setattr(spans, "TOKENS_AT_ONCE", 50)
     context = "Long ago. " * 50 + "Then"
     [row] = datasets.score({"c": [context], "text": ["rain"]}, tiny.model, context_column="c")
     assert row["log_prob"] == pytest.approx(expected(tiny, context + " rain")[-5:].sum(), rel=1e-4)

@@ -8,8 +8,8 @@ from gptkit.architecture import activations
 from gptkit.graphs.rearrange import write_rearrange
 from gptkit.graphs.spec import Form, Graph, always_captured
 from gptkit.graphs.store import graph_bytes
-from gptkit.runtime import providers
-from gptkit.runtime.static_pass import CHUNK
+from gptkit.runtime.backends.ort import providers
+from gptkit.runtime.backends.ort.static_pass import CHUNK
 from tests.tiny import FAMILIES
 
 STATIC = [Graph(Form.STATIC, tokens=tokens, capacity=160) for tokens in (1, CHUNK)]

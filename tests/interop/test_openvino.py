@@ -17,7 +17,8 @@ NODES = """
 import json, sys
 from pathlib import Path
 from gptkit.bundle import Bundle
-from gptkit.runtime import choice, providers
+from gptkit.runtime.backends import choice
+from gptkit.runtime.backends.ort import providers
 print(json.dumps(choice.node_counts(Bundle(Path(sys.argv[1])), providers.find("openvino"))))
 """
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from gptkit.graphs.spec import Form
-from gptkit.runtime.feeds import Feed
-from gptkit.runtime.fidelity import log_softmax
-from gptkit.runtime.slots import Cache
-from gptkit.runtime.static_pass import CHUNK
+from gptkit.runtime.backends.ort.cache import Cache
+from gptkit.runtime.backends.ort.static_pass import CHUNK
+from gptkit.runtime.backends.protocol import Feed
+from gptkit.runtime.logits import log_softmax
 from tests import texts
 from tests.graphs import FORMS, in_form
 from tests.tiny import relative_error, run
@@ -40,7 +40,7 @@ def test_the_residual_stream_ends_before_the_last_norm(model, tiny):
 
 @pytest.mark.parametrize("sizes", [[9], [4, 5], [1] * 9])
 def test_tokens_at_once_in_parts_or_one_by_one(model, tiny, sizes):
-    cache = Cache(model.engine)
+    cache = Cache(model.backend)
     slot = cache.join(9)
     for part in np.split(IDS[:9], np.cumsum(sizes)[:-1]):
         logits = cache.feed([Feed(slot, part.tolist(), 1)])[0].logits

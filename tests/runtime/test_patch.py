@@ -7,7 +7,7 @@ import pytest
 
 from gptkit import GptkitError, Patch
 from gptkit.graphs.spec import Form
-from gptkit.runtime.fidelity import log_softmax
+from gptkit.runtime.logits import log_softmax
 from tests.graphs import in_form
 from tests.hooks import run_hooked
 from tests.tiny import relative_error

@@ -37,7 +37,7 @@ if __name__ == "__main__":
     model = gptkit.load(sys.argv[1], threads=2)
     expected = text(model)
     for work in (text, inherited, loaded) if sys.argv[2] == "fork" else (text,):
-        with model.engine._lock:  # as if another thread were opening a session just then
+        with model.backend._lock:  # as if another thread were opening a session just then
             pool = multiprocessing.get_context(sys.argv[2]).Pool(1, expire)
         with pool:
             assert pool.map(work, [model]) == [expected]
@@ -65,7 +65,7 @@ def test_a_model_is_pickled_as_its_bundle_and_options(tiny, tmp_path, monkeypatc
     expected, sent = model.generate("a").text, pickle.dumps(model)
     monkeypatch.chdir(tiny.checkpoint)
     arrived = pickle.loads(sent)
-    assert (arrived.generate("a").text, arrived.engine.threads) == (expected, 3)
+    assert (arrived.generate("a").text, arrived.backend.threads) == (expected, 3)
     assert len(sent) < 5000
 
 

@@ -9,9 +9,9 @@ import gptkit
 from gptkit.bundle import Bundle
 from gptkit.export.verify import recorded
 from gptkit.graphs.spec import Form
-from gptkit.runtime.feeds import Feed
-from gptkit.runtime.fidelity import log_softmax
-from gptkit.runtime.slots import Cache
+from gptkit.runtime.backends.ort.cache import Cache
+from gptkit.runtime.backends.protocol import Feed
+from gptkit.runtime.logits import log_softmax
 from tests import texts
 from tests.graphs import in_form
 from tests.tiny import run
@@ -38,7 +38,7 @@ def expected(real_family):
 @pytest.mark.parametrize("form", [Form.FUSED, Form.PORTABLE])
 def test_log_probabilities_in_a_ragged_batch_and_through_the_cache(real_family, expected, form):
     rows, log_probs, limit = expected
-    cache = Cache(in_form(real_family[1], form, threads=None).engine)
+    cache = Cache(in_form(real_family[1], form, threads=None).backend)
     slots = [cache.join(len(ids)) for ids in rows]
     passes = []
     for left in range(STEPS, -1, -1):

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import gptkit
-from gptkit.runtime.scheduler import Scheduler
+from gptkit.runtime.decoding.scheduler import Scheduler
 from tests.server.support import TEMPLATE, serving
 
 

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gptkit.server
-from gptkit.runtime.row import Row
+from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.server import listen
 from gptkit.server.loop import Watch
 from tests.server.support import command, finish, serving, wait_until
@@ -131,7 +131,7 @@ def test_mixed_requests_leave_nothing_behind(model):
 
     def alive():
         gc.collect()
-        return sum(type(each) in (Row, Watch) for each in gc.get_objects())
+        return sum(type(each) in (Sequence, Watch) for each in gc.get_objects())
 
     with serving(model) as client:
         before = alive()

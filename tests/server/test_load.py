@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gptkit.runtime.scheduler import Scheduler
+from gptkit.runtime.decoding.scheduler import Scheduler
 from tests.server.support import finish, serving, wait_until
 
 TEXT = "/v1/completions"

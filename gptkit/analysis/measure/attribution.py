@@ -13,7 +13,7 @@ from gptkit.analysis.task import Task
 from gptkit.architecture.activations import in_blocks, residual_stream
 from gptkit.base.arrays import Array
 from gptkit.base.progress import track
-from gptkit.runtime.sampling import check_finite
+from gptkit.runtime.logits import check_finite
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,8 @@ from gptkit.files import cache
 from gptkit.files.atomic import protect
 from gptkit.files.paths import at_home
 from gptkit.files.textfile import TextPath, read_chunks
+from gptkit.runtime.decoding.samples import sample_windows
 from gptkit.runtime.model import Model
-from gptkit.runtime.samples import sample_windows
 
 OWN_SAMPLES = "the model's own samples"
 OPENING_TOKENS = 1 << 18
@@ -74,7 +74,7 @@ def sample_documents(model: Model, tokens: int = DEFAULT_SAMPLES, seed: int = 0)
         return np.array(remembered)
 
     log.info("No corpus was given, so token frequency is estimated from %s.", OWN_SAMPLES)
-    documents = sample_windows(model.engine, total, length + 1, seed)
+    documents = sample_windows(model.backend, total, length + 1, seed)
     cache.remember(memo, documents.tolist())
     return documents
 

@@ -11,8 +11,8 @@ from gptkit.analysis.measure.units import Unit
 from gptkit.base.arrays import Array
 from gptkit.base.progress import track
 from gptkit.runtime.forward import read_prompts
+from gptkit.runtime.logits import check_finite
 from gptkit.runtime.model import Model
-from gptkit.runtime.sampling import check_finite
 
 WINDOW = 128
 _BEFORE, _AFTER = 24, 8  # tokens around the peak
@@ -86,7 +86,7 @@ def most_active(
     tally = Tally()
     while batch := list(islice(windows, _WINDOWS_AT_ONCE)):
         rows = [start + ids for _, _, ids in batch]
-        for n, output in read_prompts(model.engine, rows, capture=[unit.activation]):
+        for n, output in read_prompts(model.backend, rows, capture=[unit.activation]):
             values = unit.read(output.activations[unit.activation][len(start) :])
             check_finite(values.sum(dtype=np.float64))
             tally.add(values)

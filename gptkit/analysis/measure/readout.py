@@ -10,10 +10,8 @@ from gptkit.analysis.weights import unembedding
 from gptkit.architecture.numpy_ops import NumpyOps
 from gptkit.base.arrays import Array
 from gptkit.base.progress import track
-from gptkit.runtime.fidelity import log_softmax
-from gptkit.runtime.logprobs import highest_first
+from gptkit.runtime.logits import check_finite, highest_first, log_softmax
 from gptkit.runtime.model import Model
-from gptkit.runtime.sampling import check_finite
 
 TOP = 5
 _ROWS_AT_ONCE = 256  # of logits

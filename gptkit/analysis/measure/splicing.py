@@ -6,8 +6,8 @@ import numpy as np
 
 from gptkit.analysis.measure.sae import SAE
 from gptkit.base.arrays import Array
+from gptkit.runtime.logits import check_finite
 from gptkit.runtime.model import Model
-from gptkit.runtime.sampling import check_finite
 
 LOSSES = ("original", "spliced", "zeroed")
 _ROWS_AT_ONCE = 128  # a row of features may take half a megabyte

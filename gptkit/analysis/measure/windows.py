@@ -17,8 +17,8 @@ from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
 from gptkit.files.textfile import TextPath
+from gptkit.runtime.decoding.samples import sample_windows
 from gptkit.runtime.model import Model
-from gptkit.runtime.samples import sample_windows
 
 # The first positions have little context, and position 0's state is an outlier.
 SKIPPED = 16
@@ -59,7 +59,7 @@ def choose_windows(
     count, length = check_windows(model, count, length)
     check_int("seed", seed, 0, MAX_SEED)
     if corpus is None:
-        return Windows(OWN_SAMPLES, sample_windows(model.engine, count, length, seed))
+        return Windows(OWN_SAMPLES, sample_windows(model.backend, count, length, seed))
     if not isinstance(corpus, Corpus):
         corpus = read_corpus(model, corpus, opening_only=True)
     count = _as_many_as_fit(corpus.source, len(corpus.opening), count, length)
@@ -89,7 +89,7 @@ def scattered_windows(
 def sampled_windows(model: Model, documents: Array, count: int, length: int, seed: int) -> Windows:
     """The openings of the model's own `documents`, or new ones if those are too few or short."""
     if count > len(documents) or length > documents.shape[1]:
-        documents = sample_windows(model.engine, count, length, seed)
+        documents = sample_windows(model.backend, count, length, seed)
     return Windows(OWN_SAMPLES, documents[:count, :length])
 
 

@@ -20,7 +20,7 @@ from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
 from gptkit.base.checks import check_int
 from gptkit.base.defaults import DEFAULT_MODEL
-from gptkit.runtime.sampling import check_finite
+from gptkit.runtime.logits import check_finite
 
 MAX_TOKENS = 256
 _MAX_WEIGHTS = 20_000_000  # in all heads' maps, which the page holds: 129 tokens of GPT-2 XL

@@ -9,8 +9,8 @@ from gptkit.base.errors import GptkitError
 from gptkit.datasets.formats.rows import Cells
 from gptkit.datasets.jobs.job import ROW, Job, Part, check_filled, failed
 from gptkit.datasets.table import Size
+from gptkit.runtime.decoding.options import Options
 from gptkit.runtime.model import Model
-from gptkit.runtime.options import Options
 from gptkit.runtime.results import Completion
 
 USUAL_COLUMNS = "prompt", "prompts", "text"

@@ -23,9 +23,9 @@ from gptkit.datasets.jobs.job import (
     failed,
     start_ids,
 )
-from gptkit.runtime.batch_scoring import GREEDY, LOG_PROB, Span, score_spans
 from gptkit.runtime.model import Model
-from gptkit.runtime.scoring import checked_stride, perplexity
+from gptkit.runtime.scoring.spans import GREEDY, LOG_PROB, Span, score_spans
+from gptkit.runtime.scoring.windows import checked_stride, perplexity
 
 _BY_ROW = {"log_prob": "double", "n_tokens": "int64", "perplexity": "double", "greedy": "bool"}
 _PLACE = {ROW: "int64", "position": "int64"}
@@ -67,7 +67,7 @@ class Score(Job):
     def compute(self, model: Model, ready: dict[int, Any], part: Part) -> dict[int, list[Cells]]:
         spans = [span for own in ready.values() for span in own]
         sets = words.token_sets(model.bundle) if self.by == "word" else None
-        scores = iter(score_spans(model.engine, spans, self.stride, sets))
+        scores = iter(score_spans(model.backend, spans, self.stride, sets))
         outputs = {}
         for number, own in ready.items():
             found = [next(scores) for _ in own]

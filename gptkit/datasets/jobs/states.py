@@ -27,7 +27,7 @@ from gptkit.datasets.jobs.job import (
 from gptkit.datasets.table import Size
 from gptkit.runtime.forward import read_prompts
 from gptkit.runtime.model import POOLINGS, Model
-from gptkit.runtime.scoring import spans
+from gptkit.runtime.scoring.windows import spans
 
 INDEX = "row", "position", "token"
 MAX_ROW_BYTES = 1 << 30
@@ -147,6 +147,6 @@ def _read(
     context = model.config.n_positions
     windows = [(n, *span) for n, ids in rows.items() for span in spans(len(ids), context, None)]
     tokens = [rows[n][start:end] for n, start, _, end in windows]
-    for at, output in read_prompts(model.engine, tokens, capture=names):
+    for at, output in read_prompts(model.backend, tokens, capture=names):
         n, start, new, _ = windows[at]
         yield n, new, {name: output.activations[name][new - start :] for name in names}

@@ -20,7 +20,7 @@ import numpy as np
 from gptkit.base.arrays import Array
 from gptkit.bundle import Bundle
 from gptkit.datasets.formats.rows import Cells
-from gptkit.runtime.batch_scoring import LOG_PROB, SETS
+from gptkit.runtime.scoring.spans import LOG_PROB, SETS
 
 _SPACE, _WHITE, _NO_SPACE = SETS, SETS + 1, SETS + 2
 

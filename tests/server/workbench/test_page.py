@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import gptkit
-from gptkit.runtime.scheduler import Scheduler
+from gptkit.runtime.decoding.scheduler import Scheduler
 from tests import tiny as reference
 from tests.analysis.templates.checks import cell, low_contrast, small_text
 from tests.server.support import serving, wait_until

@@ -1,0 +1,1 @@
+"""What runs the model. `protocol.py` is all that the rest of gptkit knows of them."""

@@ -1,0 +1,1 @@
+"""The model on ONNX Runtime: floats on the CPU, CUDA, CoreML, and any other provider."""

@@ -1,0 +1,1 @@
+"""The log-probabilities of texts that are already written."""
