@@ -17,7 +17,6 @@ from gptkit.bundle.layout import (
     GRAPH_FOLDER,
     MANIFEST,
     TOKENIZER,
-    TWIN_WEIGHTS,
     WEIGHTS,
     Ridge,
 )
@@ -159,11 +158,17 @@ class Bundle:
 
         A file that was only removed or replaced stays mapped as it was. This is quick.
         """
-        for name in self._checked.keys() & (self.manifest.weights_file, TWIN_WEIGHTS):
+        for name in self._weights_files:
             path, version = self._checked[name]
             now = _version(path)
             if now != version and now.inode == version.inode:
                 self._check_again(name)
+
+    @cached_property
+    def _weights_files(self) -> set[str]:
+        """From the tensors' own index, since the formats name these files differently."""
+        indexes = self.manifest.tensors.values()
+        return {f"{GRAPH_FOLDER}/{stored.file}" for index in indexes for stored in index.values()}
 
     def _check_again(self, name: str) -> None:
         try:

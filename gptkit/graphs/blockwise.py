@@ -11,7 +11,7 @@ import numpy as np
 
 from gptkit.base.arrays import Array
 from gptkit.bundle import Bundle
-from gptkit.bundle.layout import TWIN_WEIGHTS
+from gptkit.bundle.layout import GRAPH_FOLDER
 from gptkit.bundle.weights_file import Index
 from gptkit.graphs import copies
 from gptkit.graphs.spec import Tensor
@@ -22,8 +22,9 @@ _SMALLEST_BLOCK, _LARGEST_BLOCK = 16, 256
 
 def blockwise_index(bundle: Bundle, twin: bool) -> Index:
     """Where the tensors lie in `copies.folder()`. The embeddings have no file."""
-    stored, manifest = bundle.index(twin), bundle.manifest
-    sources = [manifest.files[name] for name in (manifest.weights_file, TWIN_WEIGHTS)[: 1 + twin]]
+    stored = bundle.index(twin)
+    files = sorted({tensor.file for tensor in stored.values()})
+    sources = [bundle.manifest.files[f"{GRAPH_FOLDER}/{file}"] for file in files]
     tables = {Tensor.EMBEDDING, bundle.config.unembedding} & stored.keys()
     names = sorted(stored.keys() - tables)
     found = copies.kept(

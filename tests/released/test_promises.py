@@ -38,3 +38,11 @@ def test_a_program_that_uses_every_name_and_flag_runs(tmp_path):
     keys = program.use_everything(tmp_path)
     for command, expected in OUTPUTS["keys"].items():
         assert set(expected) <= set(keys[command]), command
+
+
+def test_a_twin_of_format_1_runs_as_that_of_a_large_model_does(monkeypatch):
+    monkeypatch.setattr("gptkit.runtime.backends.ort.kernel_choice._LEAST_WEIGHTS", 0)
+    done = gptkit.load(program.FILES / "fp32").generate(
+        program.TEXT, max_new_tokens=12, ignore_eos=True
+    )
+    assert done.token_ids == np.load(program.FILES / "fp32.npz")["greedy_ids"].tolist()
