@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from gptkit.base.defaults import PREFIX_CACHE_MIB
-from gptkit.base.errors import GptkitError
+from gptkit.base.extras import missing_extra
 from gptkit.base.progress import log
 from gptkit.cli import options as shared
 from gptkit.server.settings import Settings
@@ -93,10 +93,8 @@ def command(
 
     try:
         from gptkit.server import listen
-    except ModuleNotFoundError as error:
-        raise GptkitError(
-            f"Serving needs {error.name}. Install it with: pip install 'gptkit[serve]'"
-        ) from None
+    except ModuleNotFoundError:
+        raise missing_extra("serve", "Serving") from None
 
     # A client is not told where on this machine the model lies.
     name = name or (Path(model).resolve().name if Path(model).exists() else model)

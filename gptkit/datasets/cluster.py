@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gptkit.base.errors import GptkitError
+from gptkit.base.extras import from_extra
 from gptkit.bundle import Bundle, store
 from gptkit.bundle.layout import MANIFEST
-from gptkit.datasets.formats.rows import from_extra
 from gptkit.datasets.jobs.job import Job, Part, Task
 from gptkit.files import cache
 from gptkit.files.atomic import folder_made, replacing, write_file

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from gptkit.base.errors import GptkitError
+from gptkit.base.extras import from_extra
 from gptkit.datasets.formats import json_rows, parquet
-from gptkit.datasets.formats.rows import TEXT, Cells, Contents, Reading, Row, from_extra
+from gptkit.datasets.formats.rows import TEXT, Cells, Contents, Reading, Row
 from gptkit.datasets.reader import sound
 from gptkit.datasets.table import Source, Table
 

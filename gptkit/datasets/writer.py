@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from gptkit.base.errors import GptkitError
+from gptkit.base.extras import from_extra
 from gptkit.datasets.formats import delimited, json_rows, parquet, workbook
-from gptkit.datasets.formats.rows import Sheet, from_extra
+from gptkit.datasets.formats.rows import Sheet
 from gptkit.datasets.reader import kind_of
 from gptkit.files.atomic import check_not_input, replacing
 from gptkit.files.textfile import TextPath

@@ -16,6 +16,7 @@ from gptkit.architecture import activations
 from gptkit.architecture.stored import to_stored
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
+from gptkit.base.extras import missing_extra
 from gptkit.base.progress import log
 from gptkit.bundle import Bundle
 from gptkit.bundle.layout import FOR_LOADERS
@@ -87,7 +88,7 @@ class Report:
 def require_transformers() -> None:
     """Fail before a long export, rather than after it."""
     if not (find_spec("torch") and find_spec("transformers")):
-        raise GptkitError("Verifying needs torch and transformers: `pip install 'gptkit[torch]'`.")
+        raise missing_extra("torch", "Verifying")
 
 
 def verify_bundle(folder: Path, checkpoint: Checkpoint) -> Report:

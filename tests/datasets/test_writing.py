@@ -131,7 +131,7 @@ def test_the_base_install_reads_and_writes_text_and_names_the_extra(tiny, here, 
     (here / "in.csv").write_text("text\nrain\n")
     assert datasets.score("in.csv", tiny.model, output="out.jsonl")["n_tokens"] == 4
     for output in ("out.parquet", "out.xlsx"):
-        with pytest.raises(GptkitError, match=r"gptkit\[data\]"):
+        with pytest.raises(GptkitError, match=r"pip install .*openpyxl.*pyarrow"):
             datasets.score("in.csv", tiny.model, output=output)
-    with pytest.raises(GptkitError, match=r"gptkit\[ray\]"):
+    with pytest.raises(GptkitError, match=r"pip install .*ray\[data\]"):
         datasets.score("in.csv", tiny.model, ray=True)

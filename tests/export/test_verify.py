@@ -98,5 +98,5 @@ def test_nan_does_not_pass():
 
 def test_without_torch_it_says_what_to_install(tiny, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(GptkitError, match=r"gptkit\[torch\]"):
+    with pytest.raises(GptkitError, match=r"pip install .*transformers"):
         verified(tiny.checkpoint, tmp_path / "out")

@@ -69,7 +69,7 @@ def test_without_the_extra_it_says_what_to_install(cli, monkeypatch):
     monkeypatch.delattr(gptkit.server, "listen")
     monkeypatch.delitem(sys.modules, "gptkit.server.listen")
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    assert "gptkit[serve]" in cli("serve").stderr
+    assert "'uvicorn>=" in cli("serve").stderr
 
 
 def mixed_request(client, seed):

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from gptkit.base.errors import GptkitError
-from gptkit.datasets.formats.rows import Cells, Contents, Row, Sheet, as_text, from_extra
+from gptkit.base.extras import from_extra
+from gptkit.datasets.formats.rows import Cells, Contents, Row, Sheet, as_text
 
 _BATCH_ROWS, _BATCH_CHARS = 256, 1 << 20  # held as Python's objects, which take far more room
 _GROUP_BYTES = 1 << 22  # written at a time

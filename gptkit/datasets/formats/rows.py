@@ -4,10 +4,8 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any, NamedTuple
 
-from gptkit.base.errors import GptkitError
 from gptkit.files.lines import MAX_LINE_CHARS
 
 Cells = dict[str, Any]
@@ -100,14 +98,3 @@ def as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False)
-
-
-def from_extra(module: str, extra: str, purpose: str) -> Any:
-    """A module that the base install lacks."""
-    try:
-        return import_module(module)
-    except ImportError:
-        raise GptkitError(
-            f"{purpose} needs {module.partition('.')[0]}. Install it with: "
-            f"pip install 'gptkit[{extra}]'"
-        ) from None

@@ -8,10 +8,11 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from gptkit.base.errors import GptkitError
+from gptkit.base.extras import from_extra
 from gptkit.base.progress import log
 from gptkit.datasets.formats import grid
 from gptkit.datasets.formats.grid import Record
-from gptkit.datasets.formats.rows import Contents, Reading, Sheet, as_json, as_text, from_extra
+from gptkit.datasets.formats.rows import Contents, Reading, Sheet, as_json, as_text
 
 MAX_CELL_CHARS, MAX_SHEET_ROWS = 32_767, 1_048_576  # Excel's own limits
 _MAX_EXACT = 10**15

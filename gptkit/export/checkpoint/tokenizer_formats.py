@@ -8,6 +8,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
 
 from gptkit.base.errors import GptkitError
+from gptkit.base.extras import missing_extra
 from gptkit.export.checkpoint.pickle_file import read_pickle
 from gptkit.export.checkpoint.source import Source
 
@@ -77,10 +78,7 @@ def from_word_pieces(text: str, unknown: str, settings: dict[str, Any]) -> token
 def from_transformers(path: Path, kind: str) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
     """A SentencePiece model, or a vocabulary of the class `kind`, and its special tokens."""
     if not all(map(find_spec, ("transformers", "sentencepiece"))):
-        raise GptkitError(
-            f"Converting the tokenizer in {path} needs transformers and sentencepiece. "
-            "Run `pip install 'gptkit[torch]'`."
-        )
+        raise missing_extra("torch", f"Converting the tokenizer in {path}")
     import transformers
 
     options = {"trust_remote_code": False, "local_files_only": True}

@@ -168,7 +168,7 @@ def test_a_sentencepiece_model_gives_its_own_ids(untokenized, file, algorithm, k
 def test_without_sentencepiece_the_extra_that_has_it_is_named(untokenized, monkeypatch):
     (untokenized / "spiece.model").touch()
     monkeypatch.setitem(sys.modules, "sentencepiece", None)
-    assert_refused(untokenized, r"needs transformers and sentencepiece.*gptkit\[torch\]")
+    assert_refused(untokenized, r"needs more packages.*pip install .*transformers")
     project = configparser.ConfigParser()
     project.read(Path(__file__).parents[3] / "setup.cfg")
     assert "sentencepiece" in project["options.extras_require"]["torch"]
