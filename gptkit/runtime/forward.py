@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from gptkit.runtime.backends.protocol import Backend, Feed, Output
+from gptkit.runtime.batching import BATCH_BYTES, BATCH_ROWS, batches, cache_bytes
 from gptkit.runtime.edits import Change
-from gptkit.runtime.prompts import batches
 
 
 def read_prompts(
@@ -18,8 +18,8 @@ def read_prompts(
 
     `logits` counts from each row's end. `changes` is empty, or holds a list for each row.
     """
-    order = sorted(range(len(rows)), key=lambda n: len(rows[n]))
-    for batch in batches(order, lambda n: len(rows[n]), backend.config):
+    tokens = BATCH_BYTES // cache_bytes(backend.config, 1)
+    for batch in batches(range(len(rows)), lambda n: len(rows[n]), tokens, BATCH_ROWS):
         cache = backend.cache()
         slots = [cache.join(len(rows[n]), changes[n] if changes else ()) for n in batch]
         feeds = [Feed(slot, rows[n], logits, capture) for slot, n in zip(slots, batch, strict=True)]

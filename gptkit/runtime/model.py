@@ -22,6 +22,7 @@ from gptkit.graphs.spec import always_captured
 from gptkit.runtime import prompts as prompting
 from gptkit.runtime.backends.choice import choose
 from gptkit.runtime.backends.protocol import Backend
+from gptkit.runtime.batching import BATCH_BYTES
 from gptkit.runtime.cores import thread_count
 from gptkit.runtime.decoding.beams import Beam, search
 from gptkit.runtime.decoding.options import MAX_SAMPLES, Options
@@ -31,7 +32,7 @@ from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.edits import Edit, fit_edits
 from gptkit.runtime.forward import read_prompts
 from gptkit.runtime.logits import check_finite
-from gptkit.runtime.prompts import BATCH_BYTES, Prompt
+from gptkit.runtime.prompts import Prompt
 from gptkit.runtime.results import Completion, Forward, Piece, Score
 from gptkit.runtime.scoring.windows import perplexity, score_windows
 

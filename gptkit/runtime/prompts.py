@@ -1,8 +1,7 @@
-"""Check prompts, and group them into batches that fit in memory."""
+"""Check prompts, and turn them into ids. Here alone is it decided how a text begins."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import TypeVar
 
 from gptkit.architecture.config import Config
 from gptkit.base.checks import check_int
@@ -10,11 +9,9 @@ from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
 
 Prompt = str | Sequence[int]
-Item = TypeVar("Item")
 
 MAX_PROMPT_CHARS = 1_000_000
 MAX_RESULT_BYTES = 4 << 30  # of arrays that one call returns
-BATCH_ROWS, BATCH_BYTES = 32, 256 << 20
 
 
 def prompt_ids(bundle: Bundle, prompt: Prompt, slide: bool = False) -> list[int]:
@@ -80,30 +77,6 @@ def checked_prompts(prompts: Iterable[Prompt]) -> list[Prompt]:
         if not any(isinstance(prompt, Integral) for prompt in listed):
             return listed
     raise GptkitError("Expected a list of prompts. Put a single one in brackets.")
-
-
-def cache_bytes(config: Config, tokens: int) -> int:
-    """What the keys and values of `tokens` take in fp32."""
-    return tokens * 2 * config.n_layer * config.n_kv_head * config.head_size * 4
-
-
-def batches(
-    items: Iterable[Item], length: Callable[[Item], int], config: Config
-) -> Iterator[list[Item]]:
-    """Consecutive items, as many as keep the cache of their padded batch within its budget."""
-    batch: list[Item] = []
-    longest = 0
-    for item in items:
-        longest = max(longest, length(item))
-        if batch and cache_bytes(config, (len(batch) + 1) * longest) > BATCH_BYTES:
-            yield batch
-            batch, longest = [], length(item)
-        batch.append(item)
-        if len(batch) == BATCH_ROWS:
-            yield batch
-            batch, longest = [], 0
-    if batch:
-        yield batch
 
 
 def check_result_size(floats: int, what: str) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gptkit.analysis.measure.trace import Network, batches
+from gptkit.analysis.measure.trace import Network, prompt_batches
 from gptkit.analysis.task import Task
 from gptkit.architecture.activations import in_blocks, residual_stream
 from gptkit.base.arrays import Array
@@ -37,7 +37,7 @@ def direct_shares(task: Task) -> Shares:
         np.empty((count, layers, config.n_head)), np.empty((count, layers)), *np.empty((3, count))
     )
     final_bias = network.weights.get("ln_f.bias", np.zeros(config.n_embd))
-    for batch in track(list(batches(task.clean)), "Attributing"):
+    for batch in track(prompt_batches(task.clean), "Attributing"):
         prompts, names = [task.clean[n] for n in batch], [*z, *mlp, stream[0], stream[-1]]
         outputs = model.forward_batch(prompts, capture=names, logits="last")
         last = {name: np.array([out.activations[name][-1] for out in outputs]) for name in names}

@@ -16,7 +16,7 @@ import numpy as np
 
 from gptkit.analysis.measure.edges import Graph, by_receiver, written
 from gptkit.analysis.measure.tape import Tape
-from gptkit.analysis.measure.trace import Network, Trace, batches
+from gptkit.analysis.measure.trace import Network, Trace, prompt_batches
 from gptkit.analysis.task import Task
 from gptkit.architecture.block import block, final_norm
 from gptkit.base.arrays import Array
@@ -39,7 +39,7 @@ def score_edges(network: Network, graph: Graph, task: Task, steps: int) -> Score
     count, directions = len(task), task.directions
     ends, senders = np.empty((2, count)), np.empty((count, len(graph.senders)))
     sums, squares = np.zeros((2, *graph.exists.shape))
-    for batch in track(list(batches(task.clean)), "Scoring the edges"):
+    for batch in track(prompt_batches(task.clean), "Scoring the edges"):
         clean, corrupted = (
             Trace(network, [side[n] for n in batch], graph.writings)
             for side in (task.clean, task.corrupted)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gptkit.analysis.measure.edges import Graph, by_receiver, written
-from gptkit.analysis.measure.trace import Network, Resumed, Trace, batches
+from gptkit.analysis.measure.trace import Network, Resumed, Trace, prompt_batches
 from gptkit.analysis.task import Task
 from gptkit.architecture.block import transformer
 from gptkit.base.arrays import Array
@@ -17,7 +17,7 @@ def with_strongest(
 ) -> Array:
     """[pairs, sizes]: logit differences, with the edges whose `ranks` are below each size."""
     differences, directions = np.empty((len(task), len(sizes))), task.directions
-    groups = list(batches(task.clean))
+    groups = prompt_batches(task.clean)
     traces = (
         (batch, Trace(network, [task.corrupted[n] for n in batch], graph.activations))
         for batch in groups

@@ -8,7 +8,7 @@ from itertools import chain, starmap
 import numpy as np
 
 from gptkit.analysis.measure.patching import Run, Swap, final_states
-from gptkit.analysis.measure.trace import Network, Trace, batches
+from gptkit.analysis.measure.trace import Network, Trace, prompt_batches
 from gptkit.analysis.task import Task
 from gptkit.architecture.activations import in_blocks, residual_stream
 from gptkit.architecture.config import Config
@@ -109,7 +109,7 @@ class _Sweep:
     def _traced(self) -> Iterator[tuple[int, Trace, int]]:
         """Each prompt's number, its trace, and its row there. Clean twins are the later half."""
         task = self.task
-        groups = list(batches(task.clean))
+        groups = prompt_batches(task.clean)
         sides = [task.clean] if self.ablate else [task.corrupted, task.clean]
         for batch in groups:
             prompts = [side[n] for side in sides for n in batch]
@@ -182,7 +182,7 @@ class _Means:
     def __init__(self, network: Network, prompts: list[list[int]], names: list[str]) -> None:
         self._counts = np.zeros((max(map(len, prompts)), 1), np.float32)
         self._sums: dict[str, Array] = {}
-        for batch in track(list(batches(prompts)), "Taking means"):
+        for batch in track(prompt_batches(prompts), "Taking means"):
             trace = Trace(network, [prompts[n] for n in batch], names)
             for row, length in enumerate(trace.lengths):
                 self._counts[self._places(length)] += 1

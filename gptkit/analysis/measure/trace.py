@@ -1,6 +1,6 @@
 """Plain runs of the block in NumPy, kept so that patched runs can start from them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from gptkit.architecture.block import transformer
 from gptkit.architecture.config import Config
 from gptkit.architecture.numpy_ops import NumpyOps
 from gptkit.base.arrays import Array, Weights
+from gptkit.runtime.batching import batches
 from gptkit.runtime.model import Model
 
 _TOKENS_AT_ONCE = 256
@@ -102,12 +103,6 @@ class Resumed(NumpyOps):
         return keys, values
 
 
-def batches(prompts: Sequence[list[int]]) -> Iterator[list[int]]:
-    """The prompts' numbers, a few at a time, with like lengths together."""
-    batch: list[int] = []
-    for n in sorted(range(len(prompts)), key=lambda n: len(prompts[n])):
-        if batch and (len(batch) + 1) * len(prompts[n]) > _TOKENS_AT_ONCE:
-            yield batch
-            batch = []
-        batch.append(n)
-    yield batch
+def prompt_batches(prompts: Sequence[list[int]]) -> list[list[int]]:
+    """The prompts' numbers, as many at a time as a trace should hold."""
+    return list(batches(range(len(prompts)), lambda n: len(prompts[n]), _TOKENS_AT_ONCE))

@@ -8,10 +8,10 @@ import numpy as np
 from gptkit.base.arrays import Array
 from gptkit.base.progress import track
 from gptkit.runtime.backends.protocol import Backend
+from gptkit.runtime.batching import BATCH_ROWS, cache_bytes
 from gptkit.runtime.decoding.options import Options
 from gptkit.runtime.decoding.scheduler import Scheduler
 from gptkit.runtime.decoding.sequence import Sequence
-from gptkit.runtime.prompts import BATCH_ROWS, cache_bytes
 
 
 def sample_windows(backend: Backend, count: int, length: int, seed: int) -> Array:

@@ -12,11 +12,11 @@ from gptkit.graphs.spec import Form
 from gptkit.runtime.backends.ort.backend import OrtBackend
 from gptkit.runtime.backends.ort.cache import Cache
 from gptkit.runtime.backends.protocol import Feed, Output, Slot
+from gptkit.runtime.batching import BATCH_BYTES, BATCH_ROWS, cache_bytes
 from gptkit.runtime.decoding import sharing
 from gptkit.runtime.decoding.drafts import Drafter
 from gptkit.runtime.decoding.prefix_cache import WORTH_SHARING, Block, Prefixes
 from gptkit.runtime.decoding.sequence import Sequence
-from gptkit.runtime.prompts import BATCH_BYTES, BATCH_ROWS, cache_bytes
 
 # A long prompt goes in parts, since ONNX Runtime keeps the memory of its largest pass.
 _PART = {"cpu": 128}

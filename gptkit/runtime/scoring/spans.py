@@ -12,7 +12,7 @@ import numpy as np
 
 from gptkit.base.arrays import Array
 from gptkit.runtime.backends.protocol import Backend, Feed, Slot
-from gptkit.runtime.prompts import BATCH_BYTES, cache_bytes
+from gptkit.runtime.batching import BATCH_BYTES, cache_bytes
 from gptkit.runtime.scoring.windows import TOKENS_AT_ONCE, spans
 
 LOG_PROB, GREEDY, SETS = range(3)  # the columns of a text's scores

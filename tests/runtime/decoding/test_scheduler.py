@@ -10,8 +10,8 @@ from scipy.special import log_softmax
 import gptkit
 from gptkit import GptkitError
 from gptkit.runtime.backends.ort.cache import Cache
+from gptkit.runtime.batching import cache_bytes
 from gptkit.runtime.decoding.options import Options
-from gptkit.runtime.prompts import cache_bytes
 from tests.graphs import FORMS, in_form
 from tests.tiny import run
 
