@@ -109,6 +109,17 @@ class Bundle:
             raise damaged(self.folder, f"{TOKENIZER} cannot be read") from None
 
     @cached_property
+    def start_token(self) -> int | None:
+        """The token that parts documents. A chat model's `bos_token` may open a turn instead."""
+        if self.tokenizer.opening:
+            return self.tokenizer.opening[0]
+        named, end = self.config.bos_token_id, self.tokenizer.id_of(tokenizer_settings.END)
+        if named is None or end in (None, named):
+            return named
+        bos_token = self.tokenizer.decode([named])
+        return end if tokenizer_settings.marks_turns(bos_token, self.chat_template) else named
+
+    @cached_property
     def chat_template(self) -> str | None:
         """The Jinja source that turns messages into a prompt: of several, the default."""
         settings = tokenizer_settings.read_settings(self.folder)

@@ -9,10 +9,12 @@ from itertools import chain
 import tokenizers
 
 from gptkit.base.errors import GptkitError
+from gptkit.bundle import tokenizer_variants as variants
 from gptkit.bundle.chunks import encode_in_parts
 
 _FALLBACK = re.compile("<0x([0-9A-Fa-f]{2})>")
 _NEVER_IN_UTF8 = (0xC0, 0xC1, *range(0xF5, 0x100))
+_STAND_IN = 2**32 - 1  # an id that no vocabulary has
 
 
 class Tokenizer:
@@ -23,6 +25,8 @@ class Tokenizer:
         # A training script's settings are saved with its tokenizer, and would cut prompts short.
         self._inner.no_truncation()
         self._inner.no_padding()
+        self.opening = _opening(self._inner)  # the ids that transformers puts before each text
+        self._inner.post_processor = None  # it would also trim the spaces off offsets
         self._rows = rows
         self._byte_level = isinstance(self._inner.decoder, tokenizers.decoders.ByteLevel)
         decoder = self._inner.decoder
@@ -45,6 +49,19 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """The ids of `text` as typed, with no start token."""
         return self._encode(text, 0, len(text))
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """The ids of `text` where it follows other text, so with no space put before it."""
+        return self._continuing.encode(text)
+
+    def offsets(self, text: str) -> list[int]:
+        """For each token of `encode(text)`, the index in `text` of its first character."""
+        return [start for start, _ in self._inner.encode(text).offsets]
+
+    def id_of(self, token: str) -> int | None:
+        """The id of a token as the vocabulary spells it, if it has a row."""
+        number: int | None = self._inner.token_to_id(token)
+        return number if number is not None and number < self._rows else None
 
     def encode_chunks(self, chunks: Iterable[str]) -> Iterator[list[int]]:
         """Encode text of any length in bounded memory. The lists join to `encode` of the whole."""
@@ -80,6 +97,12 @@ class Tokenizer:
         """Whether `token` is one of SentencePiece's `<0xE7>`, which spell unknown characters."""
         falls_back = b'"ByteFallback"' in self._decoder_steps
         return falls_back and bool(_FALLBACK.fullmatch(self._inner.id_to_token(token) or ""))
+
+    @cached_property
+    def _continuing(self) -> "Tokenizer":
+        if not variants.puts_space_first(self._inner):
+            return self
+        return Tokenizer(variants.without_first_space(self._inner), self._rows)
 
     @cached_property
     def _surroundings(self) -> tuple[int, int, int]:
@@ -177,6 +200,14 @@ class Tokenizer:
             return bool(self._inner.model.tokenize(piece))
         except Exception:
             return False
+
+
+def _opening(tokenizer: tokenizers.Tokenizer) -> list[int]:
+    """What the post-processor puts first. What it puts last would close a text that is to go on."""
+    text = tokenizer.encode("", add_special_tokens=False)
+    text.pad(1, pad_id=_STAND_IN)
+    ids: list[int] = tokenizer.post_process(text).ids
+    return ids[: ids.index(_STAND_IN)]
 
 
 def _not_in_vocabulary(unit: str) -> GptkitError:

@@ -1,5 +1,6 @@
 """`tokenizer_config.json`: the special tokens by role, and the chat templates."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from gptkit.files.jsonfile import parse_object
 
 ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 TEMPLATE, DEFAULT_TEMPLATE = "chat_template", "default"
+END = "<|endoftext|>"
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
@@ -25,6 +27,12 @@ def special_tokens(settings: dict[str, Any]) -> dict[str, str]:
     saved = {role: settings.get(role) for role in ROLES}
     texts = {role: s.get("content") if isinstance(s, dict) else s for role, s in saved.items()}
     return {role: text for role, text in texts.items() if text and isinstance(text, str)}
+
+
+def marks_turns(bos_token: str, template: str | None) -> bool:
+    """Whether `bos_token` opens each turn of a chat: it is ChatML's, or is in a template's loop."""
+    loops = "".join(re.split(r"{%[-+]?\s*for\b", template or "")[1:])
+    return bos_token == "<|im_start|>" or bos_token in loops or "bos_token" in loops
 
 
 def named_templates(settings: dict[str, Any], where: object) -> dict[str, str]:

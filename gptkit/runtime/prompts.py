@@ -1,6 +1,8 @@
 """Check prompts, and turn them into ids. Here alone is it decided how a text begins."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, dropwhile
 from numbers import Integral
 
 from gptkit.architecture.config import Config
@@ -15,29 +17,61 @@ MAX_RESULT_BYTES = 4 << 30  # of arrays that one call returns
 
 
 def prompt_ids(bundle: Bundle, prompt: Prompt, slide: bool = False) -> list[int]:
-    """The ids that the model is fed. An empty prompt is the start token.
+    """The ids that the model is fed: `text_ids`, or the start token for an empty prompt.
 
     Only a prompt that may `slide` can be longer than the context.
     """
-    config = bundle.config
-    if isinstance(prompt, str):
-        if len(prompt) > MAX_PROMPT_CHARS:
-            raise GptkitError(
-                f"The prompt has over {MAX_PROMPT_CHARS:,} characters, and the model's context "
-                f"holds {config.n_positions:,} tokens. Shorten it."
-            )
-        prompt = bundle.tokenizer.encode(prompt)
-    ids = checked_ids(prompt, config)
-    if len(ids) > config.n_positions and not slide:
+    context = bundle.config.n_positions
+    if isinstance(prompt, str) and len(prompt) > MAX_PROMPT_CHARS:
+        raise GptkitError(
+            f"The prompt has over {MAX_PROMPT_CHARS:,} characters, and the model's context "
+            f"holds {context:,} tokens. Shorten it."
+        )
+    ids = text_ids(bundle, prompt) or document_ids(bundle, [])
+    if len(ids) > context and not slide:
         raise GptkitError(
             f"The prompt has {len(ids):,} tokens, and the model's context holds "
-            f"{config.n_positions:,}. Shorten it."
+            f"{context:,}. Shorten it."
         )
-    if ids:
-        return ids
-    if config.bos_token_id is None:
+    if not ids:
         raise GptkitError("This model has no start token, so its prompt cannot be empty.")
-    return [config.bos_token_id]
+    return ids
+
+
+def text_ids(bundle: Bundle, text: Prompt) -> list[int]:
+    """A text of any length, opened as its tokenizer opens it in transformers. Ids stay as given."""
+    if not isinstance(text, str):
+        return checked_ids(text, bundle.config)
+    opening = bundle.tokenizer.opening
+    return opening + typed_ids(bundle, _after(bundle, opening, text))
+
+
+def document_ids(bundle: Bundle, text: Prompt) -> list[int]:
+    """A text of any length, or its ids, after exactly one start token if the model has one."""
+    start = [] if bundle.start_token is None else [bundle.start_token]
+    ids = text_ids(bundle, _after(bundle, start, text)) if isinstance(text, str) else text
+    return start + list(dropwhile(start.__contains__, ids))
+
+
+def typed_ids(bundle: Bundle, text: Prompt) -> list[int]:
+    """A text of any length, with nothing put before it. Ids stay as given."""
+    if not isinstance(text, str):
+        return checked_ids(text, bundle.config)
+    return list(chain.from_iterable(bundle.tokenizer.encode_chunks([text])))
+
+
+def prompt_offsets(bundle: Bundle, prompt: str) -> list[int]:
+    """For each of `prompt_ids`, where in `prompt` it starts. What was put first starts at 0."""
+    opening = bundle.tokenizer.opening
+    rest = _after(bundle, opening, prompt)
+    skipped = len(prompt) - len(rest)
+    return [0] * len(opening) + [skipped + n for n in bundle.tokenizer.offsets(rest)] or [0]
+
+
+def _after(bundle: Bundle, opening: list[int], text: str) -> str:
+    """`text` without an `opening` that was typed out, so that its first word is read as a first."""
+    typed = re.escape(bundle.tokenizer.decode(opening))
+    return re.sub(f"^(?:{typed})+", "", text) if typed else text
 
 
 def checked_ids(ids: object, config: Config) -> list[int]:
