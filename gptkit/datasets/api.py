@@ -33,10 +33,15 @@ def score(
     by: str = "row",
     start_token: bool = True,
     stride: int | None = None,
+    exact_join: bool = False,
     **common: Any,
 ) -> Any:
-    """Log-probabilities `by` "row", "word" or "token". `against` names a column of rivals."""
-    job = Score(by, against is not None, start_token, stride)
+    """Log-probabilities `by` "row", "word" or "token". `against` names a column of rivals.
+
+    A context and its text are joined as in prose: by a space, but not before a comma or "n't".
+    With `exact_join`, nothing is put between them.
+    """
+    job = Score(by, against is not None, start_token, stride, exact_join)
     return _apply(job, data, model, column_names(column, against, context_column), **common)
 
 
@@ -106,7 +111,7 @@ def _apply(
 ) -> Any:
     if unknown:
         raise GptkitError(f"There is no option {next(iter(unknown))!r}.")
-    with _table(data, reading_for(job, names, encoding, sheet)) as (table, frame):
+    with table_of(data, reading_for(job, names, encoding, sheet)) as (table, frame):
         path = None if output is None else at_home(output)
         check_target(job, path, table)
         loaded = model if isinstance(model, Model) else load(model)
@@ -121,11 +126,11 @@ def _apply(
             rows = [(n, cells) for n, own in enumerate(run.added(parts)) for cells in own]
         added = {name: [cells[name] for _, cells in rows] for name in run.names.values()}
         types = {run.names[name]: kind for name, kind in run.types.items()}
-        return frame.joined([n for n, _ in rows], added, types)
+        return frame.without(run.left_out).joined([n for n, _ in rows], added, types)
 
 
 @contextlib.contextmanager
-def _table(data: Any, reading: Reading) -> Iterator[tuple[Table, Frame | None]]:
+def table_of(data: Any, reading: Reading) -> Iterator[tuple[Table, Frame | None]]:
     """A string is a file's name, but a list of strings holds texts."""
     listed = isinstance(data, list | tuple) and data and all(isinstance(n, PathLike) for n in data)
     if listed or isinstance(data, str | PathLike):

@@ -32,6 +32,10 @@ class Frame:
     def contents(self, reading: Reading) -> Contents:
         return json_rows.from_rows((json_rows.as_row(*n) for n in enumerate(self.data, 1)), reading)
 
+    def without(self, columns: set[str]) -> "Frame":
+        rows = (row if isinstance(row, dict) else {TEXT: row} for row in self.data)
+        return Frame([{name: row[name] for name in row if name not in columns} for row in rows])
+
     def joined(self, origins: list[int], added: dict[str, list[Any]], types: dict[str, str]) -> Any:
         """The rows numbered in `origins`, with the `added` columns."""
         rows = (row if isinstance(row := self.data[n], dict) else {TEXT: row} for n in origins)
@@ -51,6 +55,9 @@ class _Pandas(Frame):
 
         return Contents(names, (Row(*pair) for pair in enumerate(rows(), 1)))
 
+    def without(self, columns: set[str]) -> Frame:
+        return _Pandas(self.data.loc[:, [str(name) not in columns for name in self.data.columns]])
+
     def joined(self, origins: list[int], added: dict[str, list[Any]], types: dict[str, str]) -> Any:
         import pandas
 
@@ -67,9 +74,14 @@ class _Arrow(Frame):
     def contents(self, reading: Reading) -> Contents:
         return parquet.from_arrow(self.data.schema, self.data.to_batches(_BATCH_ROWS))
 
+    def without(self, columns: set[str]) -> Frame:
+        return _Arrow(self.data.drop_columns(list(columns)))
+
     def joined(self, origins: list[int], added: dict[str, list[Any]], types: dict[str, str]) -> Any:
-        table = self.data if len(origins) == len(self.data) else self.data.take(origins)
         new = _arrow_table(added, types)
+        if not self.data.column_names:
+            return new
+        table = self.data if len(origins) == len(self.data) else self.data.take(origins)
         for name in added:
             table = table.append_column(name, new[name])
         return table
@@ -80,11 +92,17 @@ class _HuggingFace(Frame):
         raw = self.data.with_format("arrow")  # which decodes no images or sound
         return parquet.from_arrow(raw[:0].schema, raw.iter(_BATCH_ROWS))
 
+    def without(self, columns: set[str]) -> Frame:
+        return _HuggingFace(self.data.remove_columns(list(columns)))
+
     def joined(self, origins: list[int], added: dict[str, list[Any]], types: dict[str, str]) -> Any:
         from datasets import Dataset, concatenate_datasets
 
+        new = Dataset(_arrow_table(added, types))
+        if not self.data.column_names:
+            return new
         rows = self.data if len(origins) == len(self.data) else self.data.select(origins)
-        return concatenate_datasets([rows, Dataset(_arrow_table(added, types))], axis=1)
+        return concatenate_datasets([rows, new], axis=1)
 
 
 def frame_of(data: Any) -> Frame:

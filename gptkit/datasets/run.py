@@ -33,7 +33,6 @@ Summary = dict[str, Any]
 
 ROWS_FILE, SUMMARY_FILE = "rows.jsonl", "extract.json"
 _UNFINISHED = ".parts"
-_LONG_TEXT = 20_000  # characters
 
 
 def check_target(job: Job, output: Path | None, table: Table) -> None:
@@ -55,8 +54,8 @@ class Run:
         for name, given in self.names.items():
             if name != given:
                 log.warning("The input has a column %s, so the new one is %s.", name, given)
-        if "position" in self.types and self._survey.longest_cell > _LONG_TEXT:
-            log.warning("Each output row repeats its long text. Parquet stores that only once.")
+        # A row for each word that repeated the text would grow as the square of its length.
+        self.left_out = table.text_columns if "position" in self.types else set()
 
     def write(self, output: Path) -> Summary:
         return self._to_folder(output) if isinstance(self._job, Extract) else self._to_file(output)
@@ -112,10 +111,12 @@ class Run:
         def rows() -> Iterator[Cells]:
             entries = (entry for chunk in self._table.chunks(self._survey) for entry in chunk)
             for entry, added in zip(entries, self.added(parts), strict=True):
-                yield from (entry.cells | cells for cells in added)
+                own = {name: entry.cells[name] for name in entry.cells if name not in self.left_out}
+                yield from (own | cells for cells in added)
 
         types = self._table.types | {self.names[name]: kind for name, kind in self.types.items()}
-        return Sheet([*self._table.columns, *self.names.values()], rows, types)
+        kept = [name for name in self._table.columns if name not in self.left_out]
+        return Sheet([*kept, *self.names.values()], rows, types)
 
     def summary(self, parts: Parts) -> Summary:
         totals: Counter[str] = Counter()

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -36,6 +36,7 @@ class Entry(NamedTuple):
     cells: Cells
     texts: tuple[str, ...]
     problem: str | None
+    text_columns: Sequence[str] = ()  # in the file's own spelling
 
 
 class Source(NamedTuple):
@@ -61,11 +62,12 @@ class Survey:
 
 
 class Table:
-    """`columns` and `types` are complete once it has been read through."""
+    """`columns`, `text_columns` and `types` are complete once it has been read through."""
 
     def __init__(self, sources: Sequence[Source], reading: Reading, files: Sequence[TextPath] = ()):
         self._sources, self.reading, self.files = sources, reading, files
         self.columns: dict[str, None] = {}
+        self.text_columns: set[str] = set()
         self.types: dict[str, Any] = {}
         if not any(map(self._has_rows, sources)):
             raise GptkitError(f"There are no rows in {sources[0].name}.")
@@ -95,6 +97,7 @@ class Table:
                 for entry in entries_of(source.name, contents, self.reading):
                     if not entry.cells.keys() <= self.columns.keys():
                         self.columns |= dict.fromkeys(entry.cells)
+                    self.text_columns.update(entry.text_columns)
                     yield entry
 
     def survey(self, size: Size) -> Survey:
@@ -107,9 +110,9 @@ class Table:
             cells = (cell for entry in chunk for cell in entry.cells.values())
             lengths = (len(cell) for cell in cells if isinstance(cell, str))
             found.longest_cell = max(found.longest_cell, *lengths, 0)
-            unseen.update(what for what, has in _UNSEEN.items() for text in texts if has(text))
-        for what, count in unseen.items():
-            log.warning("In %d of the texts there is %s, which changes the tokens.", count, what)
+            unseen += count_unseen(texts)
+        for note in unseen_notes(unseen):
+            log.warning("%s", note)
         self.types = self._shared_types()
         return found
 
@@ -156,6 +159,15 @@ class Table:
         return {n: kind for n, kind in each[0].items() if all(t.get(n) == kind for t in each)}
 
 
+def count_unseen(texts: Iterable[str]) -> Counter[str]:
+    return Counter(what for text in texts for what, has in _UNSEEN.items() if has(text))
+
+
+def unseen_notes(counts: Counter[str]) -> list[str]:
+    note = "In {} of the texts there is {}, which changes the tokens."
+    return [note.format(count, what) for what, count in counts.items()]
+
+
 def entries_of(name: str, contents: Contents, reading: Reading) -> Iterator[Entry]:
     first = list(islice(contents.rows, 1))
     if first and not contents.columns:
@@ -179,5 +191,5 @@ def _entry(row: Row, columns: list[str]) -> Entry:
     try:
         texts = () if row.problem else tuple(text_of(row.cells.get(name)) for name in columns)
     except GptkitError as error:
-        return Entry(row.line, row.cells, (), str(error))
-    return Entry(row.line, row.cells, texts, row.problem)
+        return Entry(row.line, row.cells, (), str(error), columns)
+    return Entry(row.line, row.cells, texts, row.problem, columns)

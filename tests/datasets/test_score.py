@@ -1,8 +1,11 @@
 """Scores by row, word and token, against transformers."""
 
 import math
+from operator import attrgetter
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy.special import log_softmax, logsumexp
 
@@ -144,3 +147,27 @@ def test_pairs(tiny, tmp_path):
     assert (summary["accuracy"], summary["errors"]) == (sum(right) / 3, 1)
     with pytest.raises(GptkitError, match="whole rows"):
         datasets.score(pairs, tiny.model, column="a", against="b", by="word")
+
+
+@pytest.mark.parametrize("by", ["word", "token"])
+def test_the_rows_of_words_and_tokens_leave_the_texts_out(tiny, tmp_path, by):
+    (tmp_path / "in.csv").write_text("item,Context,Text\n7,Long ago,it rained\n")
+    output = tmp_path / "out.csv"
+    datasets.score(tmp_path / "in.csv", tiny.model, context_column="context", by=by, output=output)
+    header, *rows = output.read_text("utf-8-sig").splitlines()
+    assert header.startswith(f"item,row,position,{by},")
+    assert all(row.startswith("7,0,") and "it rained" not in row for row in rows)
+
+
+@pytest.mark.parametrize("others", [{}, {"item": [7, 8]}])
+@pytest.mark.parametrize("kind", ["list", "pandas", "pyarrow"])
+def test_data_in_memory_leaves_the_texts_out_too(tiny, kind, others):
+    columns = others | {"text": ["a b", "c"]}
+    make, names_of = {
+        "list": (dict, lambda rows: list(rows[0])),
+        "pandas": (pd.DataFrame, list),
+        "pyarrow": (pa.table, attrgetter("column_names")),
+    }[kind]
+    scored = datasets.score(make(columns), tiny.model, by="word")
+    assert len(scored) == 3
+    assert names_of(scored)[: len(others) + 3] == [*others, "row", "position", "word"]

@@ -45,6 +45,7 @@ class Score(Job):
     paired: bool = False
     start_token: bool = True
     stride: int | None = None
+    exact_join: bool = False
 
     verb = "Scoring"
 
@@ -92,7 +93,9 @@ class Score(Job):
         """The two are tokenised as one text, in which a token that spans the join is the text's."""
         if not context.strip():
             context = ""
-        space = " " * bool(context and not context[-1].isspace() and not text[0].isspace())
+        space = " " * bool(
+            context and not self.exact_join and not context[-1].isspace() and not text[0].isspace()
+        )
         ids = encode(model, context + space + text)
         before = encode(model, context.rstrip(" "))
         shared = next(
