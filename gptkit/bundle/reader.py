@@ -127,6 +127,16 @@ class Bundle:
         return templates.get(tokenizer_settings.DEFAULT_TEMPLATE)
 
     @cached_property
+    def control_tokens(self) -> tuple[str, ...]:
+        """The special tokens, and any added tag such as `<|user|>` that the chat template uses."""
+        template, special = self.chat_template or "", self.tokenizer.special_ids
+        return tuple(
+            name
+            for token, name in self.tokenizer.added.items()
+            if token in special or (name.startswith(("<", "[")) and name in template)
+        )
+
+    @cached_property
     def special_tokens(self) -> dict[str, str]:
         """The text of each token that has a role, such as `bos_token`."""
         return tokenizer_settings.special_tokens(tokenizer_settings.read_settings(self.folder))

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import secrets
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import chain
 
@@ -28,6 +29,8 @@ class Tokenizer:
         self.opening = _opening(self._inner)  # the ids that transformers puts before each text
         self._inner.post_processor = None  # it would also trim the spaces off offsets
         self._rows = rows
+        # Copies that know some tokens by secret names only, so that no text can spell them.
+        self._renamed: dict[tuple[str, ...], tuple[dict[str, str], Tokenizer]] = {}
         self._byte_level = isinstance(self._inner.decoder, tokenizers.decoders.ByteLevel)
         decoder = self._inner.decoder
         self._decoder_steps: bytes = decoder.__getstate__() if decoder else b""  # JSON
@@ -53,6 +56,20 @@ class Tokenizer:
     def encode_continuation(self, text: str) -> list[int]:
         """The ids of `text` where it follows other text, so with no space put before it."""
         return self._continuing.encode(text)
+
+    def encode_chat(self, text: str, controls: tuple[str, ...], spelt: Container[int]) -> list[int]:
+        """The ids of `text`, in which `controls` are ordinary text at the indices `spelt`."""
+        names = re.compile("|".join(map(re.escape, sorted(controls, key=len)[::-1])) or "(?!)")
+        meant = [found[0] for found in names.finditer(text) if found.start() not in spelt]
+        ids = self.encode(text)
+        if not spelt and meant == [self.added[n] for n in ids if self.added.get(n) in controls]:
+            return ids
+        if controls not in self._renamed:
+            secret = secrets.token_hex(8)
+            new = {name: f"<{secret}{n}>" for n, name in enumerate(controls)}
+            self._renamed[controls] = new, Tokenizer(variants.renamed(self._inner, new), self._rows)
+        new, renamed = self._renamed[controls]
+        return renamed.encode(names.sub(lambda x: x[0] if x.start() in spelt else new[x[0]], text))
 
     def offsets(self, text: str) -> list[int]:
         """For each token of `encode(text)`, the index in `text` of its first character."""
@@ -86,8 +103,8 @@ class Tokenizer:
             letter, before, after = self._surroundings
             text = self.decode([letter, token, letter])
             return text[before : len(text) - after].encode()
-        if token in self._added:
-            return self._added[token].encode()
+        if token in self.added:
+            return self.added[token].encode()
         try:
             return bytes(map(_byte_of_symbol().__getitem__, symbols))
         except KeyError:  # written into the vocabulary as plain text
@@ -143,7 +160,8 @@ class Tokenizer:
         return ids
 
     @cached_property
-    def _added(self) -> dict[int, str]:
+    def added(self) -> dict[int, str]:
+        """The tokens that are found by their names, before the rest of a text is split."""
         return {n: token.content for n, token in self._inner.get_added_tokens_decoder().items()}
 
     @cached_property
@@ -176,7 +194,7 @@ class Tokenizer:
 
     def _check_known(self, text: str, start: int, stop: int) -> None:
         """Refuse what a vocabulary with no unknown token lacks."""
-        added = "|".join(map(re.escape, sorted(self._added.values(), key=len, reverse=True)))
+        added = "|".join(map(re.escape, sorted(self.added.values(), key=len, reverse=True)))
         found = re.finditer(added, text) if added else ()
         edges = [0, *(edge for token in found for edge in token.span()), len(text)]
         spans = zip(edges[::2], edges[1::2], strict=True)

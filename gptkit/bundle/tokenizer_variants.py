@@ -28,6 +28,24 @@ def without_first_space(tokenizer: Tokenizer) -> str:
     return json.dumps(saved | {name: _without_first_space(saved[name]) for name in _STEPS})
 
 
+def renamed(tokenizer: Tokenizer, names: dict[str, str]) -> str:
+    """A tokenizer in which some added tokens have new `names`, and their old ids."""
+    saved = json.loads(tokenizer.to_str())
+    for token in saved["added_tokens"]:
+        if name := names.get(token["content"]):
+            token |= {"content": name, "normalized": False, "single_word": False}
+    model = saved["model"]
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {names.get(piece, piece): n for piece, n in model["vocab"].items()}
+    else:
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+    if model.get("unk_token") in names:
+        model["unk_token"] = names[model["unk_token"]]
+    if "merges" in model:
+        model["merges"] = [m for m in model["merges"] if names.keys().isdisjoint([*m, "".join(m)])]
+    return json.dumps(saved)
+
+
 def _without_first_space(saved: Any) -> Any:
     if isinstance(saved, list):
         return list(map(_without_first_space, saved))

@@ -124,8 +124,12 @@ class _Dialogue:
 
     def _fitting(self, turns: list[Message]) -> list[Message]:
         """The latest turns, as many as leave room for a reply."""
+        from gptkit.runtime.prompts import text_ids
+
         model, context = self._model, self._model.config.n_positions
         room = context - min(self._options["max_new_tokens"], context // 4)
-        while len(turns) > 1 and len(model.encode(model.chat_prompt(self._system + turns))) > room:
+        while len(turns) > 1:
+            if len(text_ids(model.bundle, model.chat_prompt(self._system + turns))) <= room:
+                break
             turns = turns[2:]
         return turns

@@ -1,41 +1,36 @@
-"""Messages into a prompt, by the model's own template.
+"""Messages into a prompt, by the model's own template. What a message says stays text."""
 
-A template is code that came with a checkpoint, so it runs in Jinja's sandbox. It gets the names and
-the settings that transformers gives it.
-"""
-
-import json
+import re
+import secrets
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from functools import lru_cache
-from typing import Any, NoReturn
-
-from jinja2 import Template, nodes
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from itertools import accumulate
+from typing import Any
 
 from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
-from gptkit.files.textfile import join_up_to
-from gptkit.runtime.prompts import MAX_PROMPT_CHARS
+from gptkit.runtime.prompts import ChatPrompt
+from gptkit.runtime.sandbox import run_template
+
+_END_OF_FINAL = "CONTINUE_FINAL_MESSAGE_TAG "  # as in transformers
 
 
-def render(bundle: Bundle, messages: Sequence[Mapping[str, Any]]) -> str:
-    """The text that ends where the assistant's reply begins."""
+def render(
+    bundle: Bundle, messages: Sequence[Mapping[str, Any]], continue_final_message: bool = False
+) -> ChatPrompt:
+    """The prompt that ends where the assistant's reply begins, or where the last message ends."""
     source = template_of(bundle)
     _check_messages(messages)
-    given = {"messages": messages, "add_generation_prompt": True, "tools": None, "documents": None}
-    try:
-        parts = _compile(source).generate(bundle.special_tokens | given)
-        text = join_up_to(parts, MAX_PROMPT_CHARS)
-    except GptkitError:
-        raise
-    except Exception as error:  # a template's expressions can raise anything
-        raise GptkitError(f"The model's chat template failed: {error}") from None
-    if len(text) > MAX_PROMPT_CHARS:
-        raise GptkitError(f"The dialogue has over {MAX_PROMPT_CHARS:,} characters. Shorten it.")
-    return text
+    # A mark goes through the template with each control token that a message spells out, and so
+    # tells it from the template's own. Digits come through any filter, and these cannot be guessed.
+    mark = "9" + "".join(secrets.choice("012345678") for _ in range(20))
+    marked = _marked(list(messages), _before_any(bundle.control_tokens), mark)
+    if continue_final_message:
+        marked[-1]["content"] += _END_OF_FINAL
+    given = {"messages": marked, "add_generation_prompt": not continue_final_message}
+    text = run_template(source, bundle.special_tokens | given | {"tools": None, "documents": None})
+    parts = (_up_to_the_end(text) if continue_final_message else text).split(mark)
+    return ChatPrompt("".join(parts), accumulate(map(len, parts[:-1])))
 
 
 def template_of(bundle: Bundle) -> str:
@@ -60,39 +55,32 @@ def _check_messages(messages: object) -> None:
             raise GptkitError(f"messages[{number}] needs a role and a content as text: {shape}.")
 
 
-class _Generation(Extension):
-    """`{% generation %}` marks the assistant's words for training. Here it changes nothing."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> nodes.Node:
-        next(parser.stream)
-        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
-
-
-def _refuse(message: str) -> NoReturn:
-    raise GptkitError(f"The model's chat template refuses these messages: {message}")
-
-
-def _to_json(
-    value: object,
-    ensure_ascii: bool = False,
-    indent: int | None = None,
-    separators: tuple[str, str] | None = None,
-    sort_keys: bool = False,
-) -> str:
-    """Jinja's own escapes for HTML. No other option may pass: some would call any function."""
-    return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
+def _marked(value: Any, marks: re.Pattern[str], mark: str) -> Any:
+    """A copy of the messages, with `mark` wherever `marks` matches in any of their strings."""
+    if isinstance(value, str):
+        return marks.sub(mark, value)
+    if isinstance(value, Mapping):
+        return {key: _marked(item, marks, mark) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_marked(item, marks, mark) for item in value]
+    return value
 
 
 @lru_cache(maxsize=8)
-def _compile(source: str) -> Template:
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
-    )
-    environment.filters["tojson"] = _to_json
-    environment.globals["raise_exception"] = _refuse
-    environment.globals["strftime_now"] = lambda form: datetime.now().strftime(form)
-    return environment.from_string(source)
+def _before_any(names: tuple[str, ...]) -> re.Pattern[str]:
+    """Matches before each of `names`, and before a last part that what follows may make one."""
+    whole = map(re.escape, names)
+    begun = {re.escape(name[:end]) + r"\s*\Z" for name in names for end in range(1, len(name))}
+    starts = "|".join({re.escape(name[0]) for name in names})  # tried first, for speed
+    return re.compile(f"(?={starts})(?={'|'.join([*whole, *begun])})" if names else "(?!)")
+
+
+def _up_to_the_end(text: str) -> str:
+    """`text` as far as `_END_OF_FINAL`. A template that trims that would have trimmed the rest."""
+    before, found, after = text.rpartition(_END_OF_FINAL.strip())
+    if not found:
+        raise GptkitError(
+            "The model's chat template leaves out the end of the last message, so that message "
+            "cannot be continued."
+        )
+    return before if after.startswith(" ") else before.rstrip()

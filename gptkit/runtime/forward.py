@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from gptkit.base.arrays import Array
 from gptkit.runtime.backends.protocol import Backend, Feed, Output
 from gptkit.runtime.batching import BATCH_BYTES, BATCH_ROWS, batches, cache_bytes
 from gptkit.runtime.edits import Change
+from gptkit.runtime.scoring.windows import spans
 
 
 def read_prompts(
@@ -24,3 +26,15 @@ def read_prompts(
         slots = [cache.join(len(rows[n]), changes[n] if changes else ()) for n in batch]
         feeds = [Feed(slot, rows[n], logits, capture) for slot, n in zip(slots, batch, strict=True)]
         yield from zip(batch, cache.feed(feeds), strict=True)
+
+
+def read_windows(
+    backend: Backend, rows: Sequence[Sequence[int]], capture: Sequence[str]
+) -> Iterator[tuple[int, int, dict[str, Array]]]:
+    """A row's number, a position, and the activations from there that a window first sees."""
+    context = backend.config.n_positions
+    windows = [(n, *span) for n, ids in enumerate(rows) for span in spans(len(ids), context, None)]
+    tokens = [rows[n][start:end] for n, start, _, end in windows]
+    for at, output in read_prompts(backend, tokens, capture=capture):
+        n, start, new, _ = windows[at]
+        yield n, new, {name: output.activations[name][new - start :] for name in capture}

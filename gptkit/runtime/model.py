@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter, abc
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ from gptkit.runtime.decoding.prefix_cache import Prefixes
 from gptkit.runtime.decoding.scheduler import Scheduler
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.edits import Edit, fit_edits
+from gptkit.runtime.embedding import POOLINGS, embed, embedding_ids
 from gptkit.runtime.forward import read_prompts
 from gptkit.runtime.logits import check_finite
 from gptkit.runtime.prompts import Prompt
@@ -37,7 +38,6 @@ from gptkit.runtime.results import Completion, Forward, Piece, Score
 from gptkit.runtime.scoring.windows import perplexity, score_windows
 
 _LONG_TEXT = 5000  # tokens, from which scoring shows its progress
-POOLINGS = {"mean": slice(None), "first": slice(1), "last": slice(-1, None)}
 
 
 class Model:
@@ -78,7 +78,7 @@ class Model:
         return f"<gptkit.Model {source!r}, {self.bundle.precision} on {self.provider}>"
 
     def encode(self, text: str) -> list[int]:
-        """The ids of `text` as typed: no start token, no added space."""
+        """The ids of `text` as typed: with no start token."""
         if not isinstance(text, str):
             raise GptkitError(f"Expected text, not {type(text).__name__}.")
         return self.tokenizer.encode(text)
@@ -88,7 +88,10 @@ class Model:
         return self.tokenizer.decode(prompting.checked_ids(ids, self.config))
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
-        """The ids that `prompt` feeds the model. An empty prompt is the start token."""
+        """The ids that `prompt` feeds the model. An empty prompt is the start token.
+
+        Text opens as it does in transformers, so a Llama's with one `<s>`. Ids are taken as given.
+        """
         return prompting.prompt_ids(self.bundle, prompt)
 
     @property
@@ -172,27 +175,18 @@ class Model:
         texts: Iterable[Prompt],
         layer: int = -1,
         pooling: str = "mean",
-        start_token: bool = False,
+        start_token: bool = True,
     ) -> Array:
         """[texts, width]: each text's `hidden_states[layer]`, pooled over its own tokens.
 
-        `pooling` is "mean", "first" or "last". Position 0 has an outlying state; `start_token`
-        puts the start token there and leaves it out of the pool.
+        `pooling` is "mean", "first" or "last". Position 0 has an outlying state, so the start token
+        goes there, and is left out of the pool. A text longer than the context is read in windows.
         """
-        layers = self.config.n_layer
-        layer = check_int("layer", layer, -layers - 1, layers) % (layers + 1)
-        pooled = POOLINGS[check_choice("pooling", pooling, POOLINGS)]
-        start = self.prompt_ids("") if start_token else []
-        rows = []
-        for text in prompting.checked_prompts(texts):
-            ids = self.prompt_ids(text)
-            if isinstance(text, Sized) and not len(text):
-                raise GptkitError("An empty text has no tokens to embed.")
-            rows.append(self.prompt_ids(start + ids))
-        vectors = np.empty((len(rows), self.config.n_embd), np.float32)
-        name = activations.hidden_states(self.config)[layer]
-        for n, output in read_prompts(self.backend, rows, capture=[name]):
-            vectors[n] = output.activations[name][len(start) :][pooled].mean(0)
+        check_int("layer", layer, -self.config.n_layer - 1, self.config.n_layer)
+        check_choice("pooling", pooling, POOLINGS)
+        texts = prompting.checked_prompts(texts)
+        rows = [embedding_ids(self.bundle, text, start_token) for text in texts]
+        vectors = embed(self.backend, rows, [layer], pooling, start_token)[:, 0]
         check_finite(vectors.sum(dtype=np.float64))
         return vectors
 
@@ -202,11 +196,13 @@ class Model:
         Each follows the start token if the model has one, since position 0 is an outlier.
         """
         check_int("The steering layer", layer, 0, self.config.n_layer)
-        start = [] if self.config.bos_token_id is None else self.prompt_ids("")
-        seqs = [start + self.prompt_ids(prompt) for prompt in (toward, away)]
+        start = prompting.document_ids(self.bundle, [])
+        # An empty prompt is the start token here too, and needs one in the mean.
+        rows = [prompting.document_ids(self.bundle, prompt) for prompt in (toward, away)]
+        rows = [start * 2 if ids == start else ids for ids in rows]
         first, second = (
             out.residual_stream[layer, len(start) :].mean(0)
-            for out in self.forward_batch(seqs, logits="none")
+            for out in self.forward_batch(rows, logits="none")
         )
         vector: Array = first - second
         return vector
@@ -243,18 +239,33 @@ class Model:
         """Pieces whose texts join to that of `generate`. Bad input fails here, not on `next`."""
         return self._pieces(self._sequence(prompt, Options.from_keywords(options)))
 
-    def chat(self, messages: abc.Sequence[Mapping[str, Any]], **options: Any) -> Completion:
-        """The assistant's reply to `messages`, such as [{"role": "user", "content": "Hi"}]."""
+    def chat(
+        self,
+        messages: abc.Sequence[Mapping[str, Any]],
+        *,
+        continue_final_message: bool = False,
+        **options: Any,
+    ) -> Completion:
+        """The assistant's reply to `messages`, such as [{"role": "user", "content": "Hi"}].
+
+        With `continue_final_message`, it is the rest of the last message.
+        """
         if options.get("max_new_tokens") is None:
             least = check_int("min_new_tokens", options.get("min_new_tokens") or 0, 0)
             options["max_new_tokens"] = max(MAX_REPLY_TOKENS, least)
-        return self.generate(self.chat_prompt(messages), **options)
+        return self.generate(self.chat_prompt(messages, continue_final_message), **options)
 
-    def chat_prompt(self, messages: abc.Sequence[Mapping[str, Any]]) -> str:
-        """The prompt that the model's template makes of `messages`, for `stream` or a batch."""
+    def chat_prompt(
+        self, messages: abc.Sequence[Mapping[str, Any]], continue_final_message: bool = False
+    ) -> str:
+        """The prompt that the model's template makes of `messages`, for `stream` or a batch.
+
+        A special token's name in a message stays text in it. Pass it on as it is, or add to it with
+        `+`: other string operations give a plain string, which is read as if it were typed.
+        """
         from gptkit.runtime.chat import render
 
-        return render(self.bundle, messages)
+        return render(self.bundle, messages, continue_final_message)
 
     def score(
         self,
@@ -269,10 +280,7 @@ class Model:
         A text longer than the context is read in windows `stride` apart: half of it by default.
         The positions of `edits` count through the whole text.
         """
-        if isinstance(text, str):
-            ids = list(chain.from_iterable(self.tokenizer.encode_chunks([text])))
-        else:
-            ids = prompting.checked_ids(text, self.config)
+        ids = prompting.text_ids(self.bundle, text)
         changes = fit_edits(edits, self.config, len(ids))
         windows = score_windows(self.backend, [ids], stride, alternatives, changes)
         parts = list(track(windows, "Scoring windows") if len(ids) > _LONG_TEXT else windows)

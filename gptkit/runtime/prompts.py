@@ -16,6 +16,27 @@ MAX_PROMPT_CHARS = 1_000_000
 MAX_RESULT_BYTES = 4 << 30  # of arrays that one call returns
 
 
+class ChatPrompt(str):
+    """A template's text, which knows where a message only spells out a control token.
+
+    It opens as the template opens it. Adding text with `+` keeps all this.
+    """
+
+    spelt: frozenset[int]  # the indices at which no control token begins
+
+    def __new__(cls, text: str, spelt: Iterable[int] = ()) -> "ChatPrompt":
+        prompt = super().__new__(cls, text)
+        prompt.spelt = frozenset(spelt)
+        return prompt
+
+    def __add__(self, more: str) -> "ChatPrompt":
+        later = more.spelt if isinstance(more, ChatPrompt) else ()
+        return ChatPrompt(super().__add__(more), self.spelt | {len(self) + n for n in later})
+
+    def __radd__(self, before: str) -> "ChatPrompt":
+        return ChatPrompt("" + before) + self
+
+
 def prompt_ids(bundle: Bundle, prompt: Prompt, slide: bool = False) -> list[int]:
     """The ids that the model is fed: `text_ids`, or the start token for an empty prompt.
 
@@ -40,16 +61,13 @@ def prompt_ids(bundle: Bundle, prompt: Prompt, slide: bool = False) -> list[int]
 
 def text_ids(bundle: Bundle, text: Prompt) -> list[int]:
     """A text of any length, opened as its tokenizer opens it in transformers. Ids stay as given."""
-    if not isinstance(text, str):
-        return checked_ids(text, bundle.config)
-    opening = bundle.tokenizer.opening
-    return opening + typed_ids(bundle, _after(bundle, opening, text))
+    return _opened(bundle, bundle.tokenizer.opening, text)
 
 
 def document_ids(bundle: Bundle, text: Prompt) -> list[int]:
     """A text of any length, or its ids, after exactly one start token if the model has one."""
     start = [] if bundle.start_token is None else [bundle.start_token]
-    ids = text_ids(bundle, _after(bundle, start, text)) if isinstance(text, str) else text
+    ids = _opened(bundle, bundle.tokenizer.opening or start, text)
     return start + list(dropwhile(start.__contains__, ids))
 
 
@@ -57,6 +75,8 @@ def typed_ids(bundle: Bundle, text: Prompt) -> list[int]:
     """A text of any length, with nothing put before it. Ids stay as given."""
     if not isinstance(text, str):
         return checked_ids(text, bundle.config)
+    if isinstance(text, ChatPrompt):
+        return bundle.tokenizer.encode_chat(text, bundle.control_tokens, text.spelt)
     return list(chain.from_iterable(bundle.tokenizer.encode_chunks([text])))
 
 
@@ -68,9 +88,15 @@ def prompt_offsets(bundle: Bundle, prompt: str) -> list[int]:
     return [0] * len(opening) + [skipped + n for n in bundle.tokenizer.offsets(rest)] or [0]
 
 
+def _opened(bundle: Bundle, opening: list[int], text: Prompt) -> list[int]:
+    if not isinstance(text, str) or isinstance(text, ChatPrompt):
+        return typed_ids(bundle, text)
+    return opening + typed_ids(bundle, _after(bundle, opening, text))
+
+
 def _after(bundle: Bundle, opening: list[int], text: str) -> str:
     """`text` without an `opening` that was typed out, so that its first word is read as a first."""
-    typed = re.escape(bundle.tokenizer.decode(opening))
+    typed = re.escape("".join(bundle.tokenizer.added.get(token, "") for token in opening))
     return re.sub(f"^(?:{typed})+", "", text) if typed else text
 
 

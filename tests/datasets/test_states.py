@@ -31,8 +31,9 @@ def test_several_layers_are_pooled_without_the_start_token(tiny, pooling, pool):
 
 
 def test_one_layer_is_as_the_model_embeds_it(tiny):
-    [row] = datasets.embed(["rain"], tiny.model, start_token=False)
-    np.testing.assert_allclose(row["embedding"], tiny.model.embed(["rain"])[0], atol=1e-5)
+    for options in ({}, {"start_token": False}):
+        [row] = datasets.embed(["rain"], tiny.model, **options)
+        np.testing.assert_array_equal(row["embedding"], tiny.model.embed(["rain"], **options)[0])
     with pytest.raises(GptkitError, match="layer must be"):
         datasets.embed(["rain"], tiny.model, layer=4)
 

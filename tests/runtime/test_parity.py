@@ -70,11 +70,11 @@ def test_greedy_tokens(model, tiny, length):
     assert done.token_ids == logits[length - 1 :].argmax(-1).tolist()
 
 
-@pytest.mark.parametrize("options", [{}, {"layer": 0}, {"layer": 2, "start_token": True}])
+@pytest.mark.parametrize("options", [{}, {"layer": 0}, {"layer": 2, "start_token": False}])
 @pytest.mark.parametrize(("pooling", "rows"), [("mean", slice(None)), ("last", slice(-1, None))])
 def test_embed(tiny, options, pooling, rows):
     words = ["a longer text", "b", "naïve"]
-    start = [256] if options.get("start_token") else []
+    start = [256] if options.get("start_token", True) else []
     vectors = tiny.model.embed(words, pooling=pooling, **options)
     for word, vector in zip(words, vectors, strict=True):
         _, states = run(tiny.reference, start + tiny.model.encode(word))

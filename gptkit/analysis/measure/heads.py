@@ -23,7 +23,7 @@ class HeadScores:
 
 def repeated_tokens(model: Model) -> Array:
     """[SEQUENCES, 1 + 2 period]: one token to fill position 0, then distinct tokens, twice."""
-    size, start = model.tokenizer.size, model.config.bos_token_id
+    size, start = model.tokenizer.size, model.bundle.start_token
     period = min(_PERIOD, size - 1, (model.config.n_positions - 1) // 2)
     if period < 2:
         raise GptkitError("Scoring heads needs a context of 5 tokens and a vocabulary of 3.")

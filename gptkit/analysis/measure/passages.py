@@ -13,6 +13,7 @@ from gptkit.base.progress import track
 from gptkit.runtime.forward import read_prompts
 from gptkit.runtime.logits import check_finite
 from gptkit.runtime.model import Model
+from gptkit.runtime.prompts import document_ids
 
 WINDOW = 128
 _BEFORE, _AFTER = 24, 8  # tokens around the peak
@@ -78,7 +79,7 @@ def most_active(
     Each window follows the start token, which takes the outlying state of position 0. `expected`
     is the likely number of tokens, for showing progress.
     """
-    start = [] if model.config.bos_token_id is None else [model.config.bos_token_id]
+    start = document_ids(model.bundle, [])
     size = min(WINDOW, model.config.n_positions) - len(start)
     windows = _windows(texts, size, limit, start)
     windows = track(windows, "Reading windows", expected and -(-expected // size))

@@ -10,7 +10,9 @@ from gptkit.base.arrays import Array
 from gptkit.base.checks import check_choice, check_int
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import track
-from gptkit.runtime.model import POOLINGS, Model
+from gptkit.runtime.embedding import POOLINGS, embed, embedding_ids
+from gptkit.runtime.logits import check_finite
+from gptkit.runtime.model import Model
 
 # An index of the hidden states, or the token embedding before positions are added.
 Layer = int | Literal["static"]
@@ -60,15 +62,15 @@ def word_vectors(
     if not slots:
         return vectors
 
-    if start_token and model.config.bos_token_id is None:
+    if start_token and model.bundle.start_token is None:
         raise GptkitError("This model has no start token. Leave that option out.")
-    start = model.prompt_ids("") if start_token else []
     hidden = [int(layers[slot]) for slot in slots]
     # Words of one length share a batch, which then has no padding.
     order = sorted(range(len(words)), key=lambda word: len(words[word]))
     for first in track(range(0, len(order), _WORDS_AT_ONCE), "Embedding words"):
         batch = order[first : first + _WORDS_AT_ONCE]
-        outputs = model.forward_batch([[*start, *words[word]] for word in batch], logits="none")
-        for word, output in zip(batch, outputs, strict=True):
-            vectors[slots, word] = output.hidden_states[hidden, len(start) :][:, pooled].mean(1)
+        ids = [embedding_ids(model.bundle, words[word], start_token) for word in batch]
+        found = embed(model.backend, ids, hidden, pooling, start_token)
+        vectors[np.ix_(slots, batch)] = found.swapaxes(0, 1)
+    check_finite(vectors.sum(dtype=np.float64))
     return vectors

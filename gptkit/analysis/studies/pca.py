@@ -223,7 +223,7 @@ def _token_count_note(
     link = correlation(np.array(counts), loadings.coordinates[:, 1]) if enough else None
     measured = f" (r = {link.r:+z.2f} between token count and the PC2 loading)" if link else ""
     remedy = "words of equal token count"
-    if model.config.bos_token_id is not None and not (start_token and words.leading_space):
+    if model.bundle.start_token is not None and not (start_token and words.leading_space):
         remedy = f"--leading-space --start-token, or {remedy}"
     return [
         f"Token-count trap: these words have from {min(counts)} to {max(counts)} tokens, so the "
@@ -234,7 +234,7 @@ def _token_count_note(
 def _state_notes(model: Model, words: WordSet, pooling: str, start_token: bool) -> list[str]:
     notes = []
     if not start_token and (pooling != "last" or 1 in words.token_counts):
-        remedy = "" if model.config.bos_token_id is None else " --start-token leaves it out."
+        remedy = "" if model.bundle.start_token is None else " --start-token leaves it out."
         notes.append(f"Position 0, whose state is an outlier, is in the pooled vectors.{remedy}")
     if (precision := model.bundle.precision) != "fp32":
         notes.append(f"These are the {precision} bundle's states, which differ from fp32's.")

@@ -59,7 +59,7 @@ def report(model: ModelLike = DEFAULT_MODEL, corpus: TextPath | None = None) -> 
     notes = []
     try:
         results += [tokens(EXAMPLE_TEXT, model), pca(None, model)]
-        start = bundle.config.bos_token_id is not None
+        start = bundle.start_token is not None
         results.append(pca_by_layer(None, model, leading_space=True, start_token=start))
     except GptkitError as error:  # a character model may lack the examples' letters
         notes.append(f"The example words cannot be studied with this model. {error}")

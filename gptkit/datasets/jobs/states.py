@@ -1,7 +1,6 @@
 """Activations over a table: pooled into a vector a row, or kept for every token."""
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 
 from gptkit.architecture import activations
 from gptkit.architecture.config import Config
-from gptkit.base.arrays import Array
 from gptkit.base.checks import check_choice, check_int
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.formats.rows import Cells
@@ -20,14 +18,12 @@ from gptkit.datasets.jobs.job import (
     Job,
     Part,
     check_filled,
-    encode,
     failed,
-    start_ids,
 )
 from gptkit.datasets.table import Size
-from gptkit.runtime.forward import read_prompts
-from gptkit.runtime.model import POOLINGS, Model
-from gptkit.runtime.scoring.windows import spans
+from gptkit.runtime.embedding import POOLINGS, embed, embedding_ids
+from gptkit.runtime.forward import read_windows
+from gptkit.runtime.model import Model
 
 INDEX = "row", "position", "token"
 MAX_ROW_BYTES = 1 << 30
@@ -52,19 +48,13 @@ class Embed(Job):
         return dict.fromkeys(names if len(names) > 1 else ["embedding"], "vector")
 
     def prepare(self, model: Model, *texts: str) -> list[int]:
-        return _ids(model, texts[0], self.start_token)
+        return embedding_ids(model.bundle, check_filled(texts[0]), self.start_token)
 
     def compute(self, model: Model, ready: dict[int, Any], part: Part) -> dict[int, list[Cells]]:
-        names = [activations.hidden_states(model.config)[layer] for layer in self.layers]
-        skipped = len(start_ids(model, self.start_token))
-        pools = {n: range(skipped, len(ids))[POOLINGS[self.pooling]] for n, ids in ready.items()}
-        sums = {n: np.zeros((len(names), model.config.n_embd)) for n in ready}
-        for n, start, found in _read(model, ready, list(dict.fromkeys(names))):
-            pooled = slice(max(pools[n].start - start, 0), max(pools[n].stop - start, 0))
-            sums[n] += [found[name][pooled].sum(0, dtype=float) for name in names]
+        rows = list(ready.values())
+        found = embed(model.backend, rows, self.layers, self.pooling, self.start_token)
         outputs = {}
-        for n, total in sums.items():
-            vectors = (total / len(pools[n])).astype(np.float32)
+        for n, vectors in zip(ready, found, strict=True):
             cells = dict(zip(self.columns(), vectors, strict=True))
             outputs[n] = [cells] if np.isfinite(vectors).all() else failed(NOT_FINITE)
             part.totals.update(n_tokens=len(ready[n]))
@@ -92,7 +82,8 @@ class Extract(Job):
         return Size(4096, min(1 << 16, _SHARD_BYTES // each))
 
     def prepare(self, model: Model, *texts: str) -> list[int]:
-        ids, config = _ids(model, texts[0], self.start_token), model.config
+        ids = embedding_ids(model.bundle, check_filled(texts[0]), self.start_token)
+        config = model.config
         shapes = self._shapes(config, len(ids))
         if len(ids) > config.n_positions and any(map(activations.is_map, shapes)):
             raise GptkitError(
@@ -116,7 +107,9 @@ class Extract(Job):
             unseen = -np.inf if name.endswith(activations.SCORES) else 0
             part.arrays[name] = np.full((len(index), *shape), unseen, np.float32)
         outputs = {n: [{"n_tokens": len(ids)}] for n, ids in ready.items()}
-        for n, start, found in _read(model, ready, list(shapes)):
+        numbers = list(ready)
+        for at, start, found in read_windows(model.backend, list(ready.values()), list(shapes)):
+            n = numbers[at]
             for name, values in found.items():
                 own = values.swapaxes(0, 1) if activations.is_map(name) else values
                 part.arrays[name][offsets[n] + start :][: len(own), ..., : own.shape[-1]] = own
@@ -132,21 +125,3 @@ class Extract(Job):
         return {
             name: (*own[name], keys) if activations.is_map(name) else own[name] for name in names
         }
-
-
-def _ids(model: Model, text: str, start_token: bool) -> list[int]:
-    if not (ids := encode(model, check_filled(text))):
-        raise GptkitError("The text has no tokens.")
-    return start_ids(model, start_token) + ids
-
-
-def _read(
-    model: Model, rows: dict[int, list[int]], names: Sequence[str]
-) -> Iterator[tuple[int, int, dict[str, Array]]]:
-    """A row's number, a position, and the activations from there that a window first sees."""
-    context = model.config.n_positions
-    windows = [(n, *span) for n, ids in rows.items() for span in spans(len(ids), context, None)]
-    tokens = [rows[n][start:end] for n, start, _, end in windows]
-    for at, output in read_prompts(model.backend, tokens, capture=names):
-        n, start, new, _ = windows[at]
-        yield n, new, {name: output.activations[name][new - start :] for name in names}

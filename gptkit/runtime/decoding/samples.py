@@ -30,7 +30,7 @@ def sample_sequences(
 ) -> list[Sequence]:
     """Each opens with the start token or, for a model without one, a random token."""
     random = np.random.default_rng(seed)
-    start, size = backend.config.bos_token_id, backend.bundle.tokenizer.size
+    start, size = backend.bundle.start_token, backend.bundle.tokenizer.size
     openings = [int(random.integers(size)) if start is None else start for _ in range(count)]
     seeds = [int(random.integers(1 << 62)) for _ in openings]
     options = Options(length - 1, temperature=1.0, top_k=top_k, ignore_eos=True)
