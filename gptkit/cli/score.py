@@ -28,6 +28,11 @@ if TYPE_CHECKING:
 @click.argument("data", nargs=-1)
 @table_options()
 @click.option("--context-column", metavar="NAME", help="What is read before the text, unscored.")
+@click.option(
+    "--exact-join",
+    is_flag=True,
+    help="Put nothing between a context and its text. By default a space goes where prose has one.",
+)
 @click.option("--against", metavar="NAME", help="A column of rivals. Prints the accuracy.")
 @click.option(
     "--by", type=click.Choice(["row", "word", "token"]), help="What gets a score. By default a row."
@@ -49,6 +54,7 @@ if TYPE_CHECKING:
 def command(
     data: tuple[str, ...],
     context_column: str | None,
+    exact_join: bool,
     against: str | None,
     by: str | None,
     start_token: bool,
@@ -58,8 +64,9 @@ def command(
 ) -> None:
     """Measure the perplexity of a text of any length, or score each row of a table.
 
-    DATA is a file, or standard input. Alone it is one text, whose first token has nothing before
-    it, and so is not scored. With --column, --by or -o it is a table, and may be several files.
+    DATA is a file, or standard input. Alone it is one text, which begins as a prompt does. Its
+    first token follows nothing, and so is not scored. With --column, --by or -o it is a table, and
+    may be several files.
 
     \b
     Examples:
@@ -74,6 +81,8 @@ def command(
 
     if not data and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("Give a FILE, or pipe text to standard input.")
+    if exact_join and context_column is None:
+        raise click.UsageError("--exact-join needs --context-column.")
     given = TableCommand(data or ("-",), **options)
     for_tables = given.column, given.output, given.sheet, given.ray, context_column, against, by
     if all(option is None for option in for_tables) and kind_of(given.data[0]) not in BINARY:
@@ -83,7 +92,7 @@ def command(
     elif page:
         raise click.UsageError("--html shows one text, not a table.")
     else:
-        job = Score(by or "row", against is not None, start_token, stride)
+        job = Score(by or "row", against is not None, start_token, stride, exact_join)
         given.run(job, against, context_column, summary_only=job.paired)
 
 
@@ -124,13 +133,14 @@ def _note_columns(file: str, encoding: str) -> None:
 
 def _perplexity(model: "Model", chunks: Iterable[str], stride: int | None) -> tuple[float, int]:
     """With the number of tokens scored. Only a window of the text is held at a time."""
-    from gptkit.runtime.scoring.windows import perplexity, score_windows
+    from gptkit.runtime.prompts import text_pieces
+    from gptkit.runtime.scoring.scorer import Scorer, perplexity, total_log_prob
 
     total, count = 0.0, 0
-    pieces = model.tokenizer.encode_chunks(chunks)
-    for window in track(score_windows(model.backend, pieces, stride), "Scoring windows"):
-        total += float(window.log_probs.sum(dtype=float))
-        count += len(window.log_probs)
+    windows = Scorer(model.backend, stride).stream(text_pieces(model.bundle, chunks))
+    for scores in track(windows, "Scoring windows"):
+        total += total_log_prob(scores)
+        count += len(scores)
     return perplexity(total, count), count
 
 
@@ -143,7 +153,7 @@ def _surprise(model: "Model", chunks: Iterable[str], stride: int | None) -> "Sur
 
 def _print(perplexity: float, count: int, as_json: bool) -> None:
     if as_json:
-        print_json({"perplexity": perplexity, "n_tokens": count, "first_token_scored": False})
+        print_json({"perplexity": perplexity, "n_tokens": count})
     else:
         print_text(f"Perplexity {perplexity:.3f} over {count:,} tokens (all but the first).")
 

@@ -1,5 +1,6 @@
 """Scores by row, word and token, against transformers."""
 
+import json
 import math
 from operator import attrgetter
 
@@ -10,7 +11,7 @@ import pytest
 from scipy.special import log_softmax, logsumexp
 
 from gptkit import GptkitError, datasets
-from gptkit.runtime.scoring import spans
+from gptkit.runtime.scoring import passes
 from tests.tiny import VOCAB, run
 
 START, CONTEXT = VOCAB - 1, 160
@@ -35,6 +36,14 @@ def expected(tiny, text, skip=0, start=(START,)):
     return distributions(tiny.reference, ids)[np.arange(len(ids) - 1), ids[1:]][skip:]
 
 
+def passes_of(model, monkeypatch):
+    """A list that gains the feeds of each pass."""
+    fed, kind = [], type(model.backend.cache())
+    feed = kind.feed
+    monkeypatch.setattr(kind, "feed", lambda cache, feeds: fed.append(feeds) or feed(cache, feeds))
+    return fed
+
+
 def test_rows_match_transformers(each_family):
     for text, row in zip(TEXTS, datasets.score(TEXTS, each_family.model), strict=True):
         log_probs = expected(each_family, text)
@@ -49,25 +58,49 @@ def test_rows_match_transformers(each_family):
 
 
 def test_texts_that_begin_alike_share_their_work_and_keep_their_scores(each_family, monkeypatch):
-    fed, feed = [], spans.Cache.feed
-    monkeypatch.setattr(spans.Cache, "feed", lambda *a: fed.extend(a[1]) or feed(*a))
+    fed = passes_of(each_family.model, monkeypatch)
     rows = [{"before": "So" * (n % 2), "text": text} for n, text in enumerate(ALIKE)]
     for row in datasets.score(rows, each_family.model, context_column="before"):
         whole = f"{row['before']} {row['text']}".strip()
         total = expected(each_family, whole, len(row["before"])).sum()
         assert row["log_prob"] == pytest.approx(total, rel=1e-4)
-    assert sum(len(each.tokens) for each in fed) < sum(map(len, ALIKE)) / 3
+    assert sum(len(feed.tokens) for feeds in fed for feed in feeds) < sum(map(len, ALIKE)) / 3
 
 
 def test_the_head_runs_only_for_the_text(tiny, monkeypatch):
-    fed, feed = [], spans.Cache.feed
-    monkeypatch.setattr(spans.Cache, "feed", lambda *a: fed.extend(a[1]) or feed(*a))
-    monkeypatch.setattr(spans, "TOKENS_AT_ONCE", 50)
+    fed = passes_of(tiny.model, monkeypatch)
+    monkeypatch.setattr(passes, "CHUNK_TOKENS", 50)
     context = "Long ago. " * 50 + "Then"
     [row] = datasets.score({"c": [context], "text": ["rain"]}, tiny.model, context_column="c")
     assert row["log_prob"] == pytest.approx(expected(tiny, context + " rain")[-5:].sum(), rel=1e-4)
-    assert sum(each.logits for each in fed) == 5
-    assert sum(len(each.tokens) for each in fed) < CONTEXT
+    assert sum(feed.logits for [feed] in fed) == 5
+    assert sum(len(feed.tokens) for [feed] in fed) < CONTEXT
+
+
+@pytest.mark.parametrize("texts", [TEXTS, ALIKE])
+def test_a_pass_holds_only_so_many_bytes_of_logits(tiny, monkeypatch, texts):
+    fed = passes_of(tiny.model, monkeypatch)
+    monkeypatch.setattr(passes, "LOGIT_BYTES", 20 * 4 * VOCAB)
+    totals = [expected(tiny, text).sum() for text in texts]
+    rows = datasets.score(texts, tiny.model)
+    assert [row["log_prob"] for row in rows] == pytest.approx(totals, rel=1e-4)
+    assert tiny.model.score([START, *tiny.model.encode(texts[-1])]).log_probs == pytest.approx(
+        expected(tiny, texts[-1]), abs=1e-3
+    )
+    assert max(sum(feed.logits for feed in feeds) for feeds in fed) <= 20
+
+
+@pytest.mark.parametrize("by", ["row", "word", "token"])
+def test_a_typed_start_token_is_the_only_one(gpt2, by):
+    def scored(context, text):
+        rows = datasets.score([{"c": context, "text": text}], gpt2, context_column="c", by=by)
+        return [row | {"c": None, "text": None} for row in rows]
+
+    plain = scored("", "The kettle boiled.")
+    assert scored("", "<|endoftext|>The kettle boiled.") == plain
+    assert scored("<|endoftext|>", "The kettle boiled.") == plain
+    if by == "row":
+        assert (plain[0]["log_prob"], plain[0]["n_tokens"]) == (pytest.approx(-27.11, abs=0.01), 4)
 
 
 @pytest.mark.parametrize(
@@ -78,12 +111,23 @@ def test_the_head_runs_only_for_the_text(tiny, monkeypatch):
         ("It", " is", "It is", 3),
         ("It\n", "is", "It\nis", 2),
         (None, "is", "is", 2),
+        ("It slept", ",", "It slept,", 1),
+        ("did", "n't", "didn't", 3),
     ],
 )
-def test_one_space_joins_a_context_and_its_text(tiny, context, text, whole, count):
+def test_a_context_and_its_text_are_joined_as_in_prose(tiny, context, text, whole, count):
     [row] = datasets.score([{"c": context, "text": text}], tiny.model, context_column="c")
     assert row["n_tokens"] == count
     assert row["log_prob"] == pytest.approx(expected(tiny, whole)[-count:].sum(), rel=1e-4)
+
+
+@pytest.mark.parametrize(("context", "text"), [("un", "kind"), ("\n", "a")])
+def test_an_exact_join_adds_and_drops_nothing(tiny, cli, tmp_path, context, text):
+    (tmp_path / "a.jsonl").write_text(json.dumps({"c": context, "text": text}))
+    words = "--context-column", "c", "--exact-join", "--json", "-m", tiny.bundle
+    row = json.loads(cli("score", tmp_path / "a.jsonl", *words).stdout)
+    total = expected(tiny, context + text, len(context)).sum()
+    assert row["log_prob"] == pytest.approx(total, rel=1e-4)
 
 
 def test_tokens_with_and_without_the_start_token(tiny):
@@ -125,6 +169,33 @@ def test_word_surprisal_follows_the_formula(tiny, text):
         assert row["surprisal_uncorrected"] == pytest.approx(plain / math.log(2), abs=2e-3)
         assert row["surprisal"] == pytest.approx(corrected / math.log(2), abs=2e-3)
         start = end
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u3000", "\u2009", "\u202f", "\u2028", "\x85"])
+def test_any_white_space_parts_words(tiny, gpt2, space):
+    text = f"à{space}猫。{space} c{space}{space}d"
+    for model in (tiny.model, gpt2):
+        assert [row["word"] for row in datasets.score([text], model, by="word")] == text.split()
+    pair = {"c": [f"a{space}"], "text": ["b"]}
+    [last] = datasets.score(pair, tiny.model, context_column="c", by="word")
+    ids = [START, *tiny.model.encode(f"a{space}b")]
+    after = distributions(tiny.reference, ids)
+    ends = logsumexp(after[-1, [START, *tiny.model.encode(" ")]])
+    assert last["surprisal"] == pytest.approx(-(after[-2, ids[-1]] + ends) / math.log(2), abs=2e-3)
+
+
+def test_a_space_of_several_tokens_counts_whole_towards_the_end_of_a_word(tiny):
+    text = "a\u3000b"
+    after, own = (
+        distributions(tiny.reference, [START, *tiny.model.encode("a")]),
+        expected(tiny, text),
+    )
+    white = [START, *tiny.model.encode(" \n\t\r\v\f\x1c\x1d\x1e\x1f")]
+    ends = np.logaddexp(logsumexp(after[1, white]), own[1:4].sum())
+    begins = logsumexp(np.delete(after[0], tiny.model.encode(" ")))
+    first, second = datasets.score([text], tiny.model, by="word")
+    assert first["surprisal"] == pytest.approx(-(own[0] + ends - begins) / math.log(2), abs=2e-3)
+    assert second["surprisal_uncorrected"] == pytest.approx(-own[1:].sum() / math.log(2), abs=2e-3)
 
 
 def test_a_word_after_a_context_has_the_surprisal_that_it_has_in_the_whole(gpt2):

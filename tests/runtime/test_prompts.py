@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gptkit import AddVector, GptkitError, Patch
-from gptkit.runtime.scoring.windows import score_windows
+from gptkit.runtime.scoring.scorer import Scorer
 
 MESSAGE = {"role": "user", "content": "Hi"}
 
@@ -48,7 +48,7 @@ def test_an_edit_that_overflows_at_any_position_is_an_error(tiny, position):
 
 def test_a_window_does_not_copy_the_ids_after_it(tiny):
     """That would make scoring quadratic."""
-    windows = score_windows(tiny.model.backend, [[5] * 1_000_000], None)
+    windows = Scorer(tiny.model.backend).stream([[5] * 1_000_000])
     next(windows)
     tracemalloc.start()
     next(windows)

@@ -13,19 +13,13 @@ from gptkit.base.checks import check_choice
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.formats.rows import Cells
 from gptkit.datasets.jobs import words
-from gptkit.datasets.jobs.job import (
-    NOT_FINITE,
-    ROW,
-    Job,
-    Part,
-    check_filled,
-    encode,
-    failed,
-    start_ids,
-)
+from gptkit.datasets.jobs.job import NOT_FINITE, ROW, Job, Part, check_filled, failed
+from gptkit.datasets.jobs.joining import separator
 from gptkit.runtime.model import Model
-from gptkit.runtime.scoring.spans import GREEDY, LOG_PROB, Span, score_spans
-from gptkit.runtime.scoring.windows import checked_stride, perplexity
+from gptkit.runtime.prompts import document_ids, typed_ids
+from gptkit.runtime.scoring.passes import Span
+from gptkit.runtime.scoring.scorer import Scorer, perplexity, total_log_prob
+from gptkit.runtime.scoring.windows import checked_stride
 
 _BY_ROW = {"log_prob": "double", "n_tokens": "int64", "perplexity": "double", "greedy": "bool"}
 _PLACE = {ROW: "int64", "position": "int64"}
@@ -68,16 +62,16 @@ class Score(Job):
     def compute(self, model: Model, ready: dict[int, Any], part: Part) -> dict[int, list[Cells]]:
         spans = [span for own in ready.values() for span in own]
         sets = words.token_sets(model.bundle) if self.by == "word" else None
-        scores = iter(score_spans(model.backend, spans, self.stride, sets))
+        scores = iter(Scorer(model.backend, self.stride, sets=sets).score(spans))
         outputs = {}
         for number, own in ready.items():
             found = [next(scores) for _ in own]
-            if not all(np.isfinite(each[:, LOG_PROB]).all() for each in found):
+            if not all(np.isfinite(each["log_prob"]).all() for each in found):
                 outputs[number] = failed(NOT_FINITE)
                 continue
             outputs[number] = rows = self._rows(model, own[0], found)
             scored = found[0][:-1] if self.by == "word" else found[0]
-            part.totals.update(n_tokens=len(scored), log_prob=scored[:, LOG_PROB].sum().item())
+            part.totals.update(n_tokens=len(scored), log_prob=total_log_prob(scored))
             if self.paired:
                 part.totals.update(pairs=1, correct=rows[0]["correct"])
         return outputs
@@ -91,18 +85,15 @@ class Score(Job):
 
     def _span(self, model: Model, text: str, context: str = "") -> Span:
         """The two are tokenised as one text, in which a token that spans the join is the text's."""
-        if not context.strip():
+        encode = document_ids if self.start_token else typed_ids
+        if not context.strip() and not self.exact_join:
             context = ""
-        space = " " * bool(
-            context and not self.exact_join and not context[-1].isspace() and not text[0].isspace()
-        )
-        ids = encode(model, context + space + text)
-        before = encode(model, context.rstrip(" "))
-        shared = next(
-            (n for n, (a, b) in enumerate(zip(ids, before, strict=False)) if a != b), None
-        )
-        start = start_ids(model, self.start_token)
-        span = Span(start + ids, len(start) + (len(before) if shared is None else shared))
+        before = encode(model.bundle, context.rstrip(" "))
+        after_special = not model.tokenizer.special_ids.isdisjoint(before[-1:])
+        space = "" if self.exact_join or after_special else separator(context, text)
+        ids = encode(model.bundle, context + space + text)
+        differing = (n for n, (a, b) in enumerate(zip(ids, before, strict=False)) if a != b)
+        span = Span(ids, next(differing, len(before)))
         if max(span.first, 1) >= len(span.ids):
             raise GptkitError("The text has no token to score: a first token follows nothing.")
         # A word's end is judged by what the model expects after it, so one more token is scored.
@@ -117,26 +108,27 @@ class Score(Job):
             return [first]
         own, ids = scores[0], span.ids[span.first :]
         if not span.first:  # the very first token has no score
-            own = np.vstack([np.full_like(own[:1], np.nan), own])
+            own = np.concatenate([own[:1], own])
+            own["log_prob"][0] = np.nan
         pieces = [model.tokenizer.token_bytes(token) for token in ids]
         if self.by == "word":
-            before = span.ids[span.first - 1 : span.first] if span.first else []
+            before = span.ids[: span.first][-words.CHARACTER_BYTES :]
             previous = b"".join(map(model.tokenizer.token_bytes, before))
             rows = list(words.surprisals(previous, pieces[:-1], own))
         else:
-            rows = list(map(_token, ids, pieces, own[:, LOG_PROB].tolist()))
-        return [{"position": n} | cells for n, cells in enumerate(rows)] or failed(
-            "It has no word."
-        )
+            rows = list(map(_token, ids, pieces, own["log_prob"].tolist()))
+        if not rows:
+            return failed("It has no word.")
+        return [{"position": n} | cells for n, cells in enumerate(rows)]
 
 
 def _whole(scores: Array) -> Cells:
-    total, count = scores[:, LOG_PROB].sum().item(), len(scores)
+    total, count = total_log_prob(scores), len(scores)
     return {
         "log_prob": total,
         "n_tokens": count,
         "perplexity": perplexity(total, count),
-        "greedy": bool(scores[:, GREEDY].all()),
+        "greedy": bool(scores["greedy"].all()),
     }
 
 

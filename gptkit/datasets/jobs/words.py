@@ -7,49 +7,67 @@ that begin with a space, and the end token:
     surprisal(w | c) = -log p(tokens of w | c) - log P(B | c, w) + log P(B | c)
 
 A first word has no space, so its last term is over the tokens that begin with none. Where the text
-has a line break or a tab, B also holds the tokens that begin with those.
+has a line break or a tab, B also holds the tokens that begin with those. Where it has a rarer
+space, such as U+00A0, B holds those that begin with any white space.
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from gptkit.base.arrays import Array
 from gptkit.bundle import Bundle
 from gptkit.datasets.formats.rows import Cells
-from gptkit.runtime.scoring.spans import LOG_PROB, SETS
+from gptkit.runtime.scoring.scorer import total_log_prob
 
-_SPACE, _WHITE, _NO_SPACE = SETS, SETS + 1, SETS + 2
+CHARACTER_BYTES = 4  # at the most, in UTF-8
+_SPACE, _ASCII_WHITE, _ANY_WHITE, _NO_SPACE = range(4)  # the token sets
 
 
 @lru_cache(1)
 def token_sets(bundle: Bundle) -> Array:
-    """[3, vocab] of ones and zeros: B, B with line breaks, and what can begin a first word."""
-    starts = [bundle.tokenizer.token_bytes(n)[:1] for n in range(bundle.config.vocab_size)]
-    space = np.array([start == b" " for start in starts])
-    sets = np.array([space, [start.isspace() for start in starts], ~space], np.float32)
+    """[4, vocab] of ones and zeros: the three kinds of B, and what can begin a first word."""
+    sets = np.zeros((4, bundle.config.vocab_size), np.float32)
+    pieces = [bundle.tokenizer.token_bytes(n) for n in range(bundle.config.vocab_size)]
+    sets[_SPACE] = [piece.startswith(b" ") for piece in pieces]
+    sets[_ASCII_WHITE] = [piece[:1].isspace() for piece in pieces]
+    sets[_ANY_WHITE] = [_begins_white(piece) for piece in pieces]
+    sets[_NO_SPACE] = 1 - sets[_SPACE]
     sets[:, list(bundle.config.eos_token_ids)] = 1
     return sets
 
 
 def surprisals(previous: bytes, pieces: Sequence[bytes], scores: Array) -> Iterator[Cells]:
-    """`pieces` are the bytes of the tokens after `previous`. `scores` has one more row."""
+    """`pieces` are the bytes of the tokens after `previous`. `scores` has one more record."""
+    blanked_previous, *blanked = _blanked([previous, *pieces])
 
     def boundary(at: int) -> float:
         """The log-probability that a word begins with token `at`, given those before it."""
-        start = pieces[at][:1] if at < len(pieces) else b" "
-        if not at and not start.isspace() and not previous[-1:].isspace():
-            return float(scores[at, _NO_SPACE])
-        if (pieces[at - 1] if at else previous)[-1:].isspace():
+        piece = pieces[at] if at < len(pieces) else b" "
+        sets = scores["sets"][at].tolist()
+        if (blanked[at - 1] if at else blanked_previous).endswith(b" "):
             return 0.0  # the token before has already ended its word
-        return float(scores[at, _SPACE if start == b" " else _WHITE])
+        if piece[:1].isspace():
+            return float(sets[_SPACE if piece.startswith(b" ") else _ASCII_WHITE])
+        if not blanked[at].startswith(b" "):
+            return float(sets[_NO_SPACE])
+        if _begins_white(piece):
+            return float(sets[_ANY_WHITE])
+        # This space takes several tokens, and the first could also begin a mark such as U+3002.
+        end = at + 1
+        while not _begins_white(b"".join(pieces[at:end])):
+            end += 1
+        return float(np.logaddexp(sets[_ANY_WHITE], total_log_prob(scores[at:end])))
 
-    for start, end in pairwise([*_starts(pieces), len(pieces)]):
-        if word := b"".join(pieces[start:end]).strip():
-            plain = float(scores[start:end, LOG_PROB].sum())
+    for start, end in pairwise([*_starts(blanked), len(pieces)]):
+        outline = b"".join(blanked[start:end])
+        letters = slice(len(outline) - len(outline.lstrip()), len(outline.rstrip()))
+        if word := b"".join(pieces[start:end])[letters]:
+            plain = total_log_prob(scores[start:end])
             yield {
                 "word": word.decode(errors="backslashreplace"),
                 "surprisal": bits(plain + boundary(end) - boundary(start)),
@@ -61,12 +79,24 @@ def bits(log_prob: float) -> float | None:
     return -log_prob / math.log(2) if math.isfinite(log_prob) else None
 
 
-def _starts(pieces: Sequence[bytes]) -> Iterator[int]:
+def _begins_white(piece: bytes) -> bool:
+    return piece[:CHARACTER_BYTES].decode(errors="replace")[:1].isspace()
+
+
+def _blanked(pieces: Sequence[bytes]) -> list[bytes]:
+    """`pieces`, with a plain space for each byte of white space, even where a token splits it."""
+    text = b"".join(pieces).decode(errors="surrogateescape")
+    spaced = re.sub(r"\s", lambda space: " " * len(space[0].encode()), text)
+    whole = spaced.encode(errors="surrogateescape")
+    return [whole[start:end] for start, end in pairwise(accumulate(map(len, pieces), initial=0))]
+
+
+def _starts(blanked: Sequence[bytes]) -> Iterator[int]:
     """Where each word's tokens begin. White space belongs to the word after it."""
     yield 0
     lettered = False
-    for at, (before, piece) in enumerate(pairwise(pieces), 1):
+    for at, (before, piece) in enumerate(pairwise(blanked), 1):
         lettered = lettered or bool(before.strip())
-        if lettered and (piece[:1].isspace() or before[-1:].isspace()):
+        if lettered and (piece.startswith(b" ") or before.endswith(b" ")):
             yield at
             lettered = False
