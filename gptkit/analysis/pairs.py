@@ -1,10 +1,15 @@
-"""Prompts and corpora from users' files."""
+"""Prompts and corpora from users' tables and files."""
 
+import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import islice
+from os import PathLike
+from typing import Any, NamedTuple
 
 from gptkit.base.errors import GptkitError
-from gptkit.datasets.formats.rows import Reading, plain
+from gptkit.datasets.api import table_of
+from gptkit.datasets.formats.rows import Cells, Reading, as_text, plain
 from gptkit.datasets.reader import is_table, text_of
 from gptkit.datasets.table import Entry, Table
 from gptkit.files.textfile import TextPath, name_of, read_chunks
@@ -12,33 +17,115 @@ from gptkit.files.textfile import TextPath, name_of, read_chunks
 MAX_PROMPTS = 10_000
 UTF8 = "utf-8"
 
+Data = Any  # a table as `gptkit.datasets` takes it: files, a list, a frame and so on
 
-def read_pairs(path: TextPath, encoding: str) -> dict[str, list[str | None]]:
-    """The columns `clean`, `corrupted`, `answer` and `foil`, of which only the first is needed.
+# What each column is called unless it is named. The second names are EAP-IG's.
+_USUAL = {
+    "clean": ("clean",),
+    "corrupted": ("corrupted",),
+    "answer": ("answer", "correct_idx"),
+    "foil": ("foil", "incorrect_idx"),
+}
+_OF_IDS = "_idx", "_id"  # how the name of a column of token ids ends
+_WHOLE_NUMBER = re.compile(r"\s*(\d{1,18})(\.0*)?\s*")  # pandas writes 389.0 in a column with gaps
 
-    Reading stops one row past MAX_PROMPTS. An empty answer or foil is None: the default.
+
+class TokenId(int):
+    """An answer or a foil that a table gives by its id."""
+
+
+class PairColumns(NamedTuple):
+    """The columns that were named in place of the usual ones."""
+
+    clean: str | None = None
+    corrupted: str | None = None
+    answer: str | None = None
+    foil: str | None = None
+
+
+USUAL_COLUMNS = PairColumns()
+
+
+@dataclass(frozen=True)
+class PairTable:
+    cells: dict[str, list[Any]] = field(default_factory=dict)  # by the fields of PairColumns
+    unused: tuple[str, ...] = ()  # the other columns that hold anything
+    files: tuple[TextPath, ...] = ()
+
+
+def read_pairs(data: Data, encoding: str, named: PairColumns) -> PairTable:
+    """Only the clean prompts are needed. An empty answer or foil is None: the default.
+
+    Reading stops one row past MAX_PROMPTS.
     """
-    with Table.of_files([path], Reading(("clean",), encoding=encoding)) as table:
-        entries = [_sound(path, entry) for entry in islice(table.entries(), MAX_PROMPTS + 1)]
-    columns: dict[str, list[str | None]] = {"clean": [entry.texts[0] for entry in entries]}
-    for column in table.columns:
-        if (name := plain(column)) in ("corrupted", "answer", "foil"):
-            empty = "" if name == "corrupted" else None
-            columns[name] = [text_of(entry.cells.get(column)) or empty for entry in entries]
-    return columns
+    wanted = {"clean": "clean"} | {k: str(v) for k, v in named._asdict().items() if v is not None}
+    reading = Reading(tuple(wanted.values()), encoding=encoding)
+    with table_of(_as_table(data), reading) as (table, _):
+        entries = list(islice(_sound_entries(data, table), MAX_PROMPTS + 1))
+
+    columns = {role: plain(name) for role, name in wanted.items()}
+    free = set(map(plain, table.columns)).difference(columns.values())
+    for role, names in _USUAL.items():
+        if usual := [name for name in names if name in free]:
+            columns.setdefault(role, usual[0])
+
+    cells: dict[str, list[Any]] = {role: [] for role in columns}
+    for entry in entries:
+        texts = dict(zip(wanted, entry.texts, strict=True))
+        try:
+            for role, column in columns.items():
+                text = texts[role] if role in texts else _text_in(entry.cells, column)
+                cells[role].append(_token(text, column) if role in ("answer", "foil") else text)
+        except GptkitError as error:
+            raise _at_line(data, entry, str(error)) from None
+
+    others = (name for name in table.columns if plain(name) not in columns.values())
+    unused = (name for name in others if any(as_text(entry.cells.get(name)) for entry in entries))
+    return PairTable(cells, tuple(unused), tuple(table.files))
 
 
-def read_texts(path: TextPath, column: str | None, encoding: str) -> Iterator[Iterable[str]]:
+def read_texts(data: Data, column: str | None, encoding: str) -> Iterator[Iterable[str]]:
     """A corpus's texts, each in pieces: a table's rows, or else the whole file as one."""
-    if column is None and not is_table(path):
-        yield read_chunks(path, encoding)
+    if column is None and not is_table(data):
+        yield read_chunks(data, encoding)
         return
     names = () if column is None else (column,)
-    with Table.of_files([path], Reading(names, encoding=encoding)) as table:
-        yield from (_sound(path, entry).texts for entry in table.entries())
+    with table_of(_as_table(data), Reading(names, encoding=encoding)) as (table, _):
+        yield from (entry.texts for entry in _sound_entries(data, table))
 
 
-def _sound(path: TextPath, entry: Entry) -> Entry:
-    if entry.problem:
-        raise GptkitError(f"{name_of(path)}, line {entry.line}: {entry.problem}")
-    return entry
+def is_path(data: Data) -> bool:
+    return isinstance(data, str | PathLike)
+
+
+def _as_table(data: Data) -> Data:
+    """A list of texts holds clean prompts."""
+    are_texts = isinstance(data, list | tuple) and all(isinstance(row, str) for row in data)
+    return {"clean": data} if are_texts else data
+
+
+def _text_in(cells: Cells, column: str) -> str:
+    found = [cell for name, cell in cells.items() if plain(name) == column]
+    if len(found) > 1:
+        raise GptkitError(f"There are {len(found)} columns named {column!r}. Rename one.")
+    return text_of(found[0]) if found else ""
+
+
+def _token(text: str, column: str) -> str | TokenId | None:
+    if not text or not column.endswith(_OF_IDS):
+        return text or None
+    if not (number := _WHOLE_NUMBER.fullmatch(text)):
+        raise GptkitError(f"The column {column!r} is for token ids, and it holds {text!r:.40}.")
+    return TokenId(number[1])
+
+
+def _sound_entries(data: Data, table: Table) -> Iterator[Entry]:
+    for entry in table.entries():
+        if entry.problem:
+            raise _at_line(data, entry, entry.problem)
+        yield entry
+
+
+def _at_line(data: Data, entry: Entry, problem: str) -> GptkitError:
+    place = f"{name_of(data)}, line" if is_path(data) else "Row"
+    return GptkitError(f"{place} {entry.line}: {problem}")

@@ -1,8 +1,9 @@
 """A task: prompts, perhaps each with a corrupted twin, and the two tokens to compare after each."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -11,12 +12,24 @@ import numpy as np
 from gptkit.analysis import cost
 from gptkit.analysis.labels import shorten, token_label, token_labels
 from gptkit.analysis.origin import ModelLike, Origin, inputs_of
-from gptkit.analysis.pairs import MAX_PROMPTS, UTF8, read_pairs
+from gptkit.analysis.pairs import (
+    MAX_PROMPTS,
+    USUAL_COLUMNS,
+    UTF8,
+    Data,
+    PairColumns,
+    PairTable,
+    TokenId,
+    is_path,
+    read_pairs,
+)
 from gptkit.analysis.prompt import labels_in_text, one_token, text_ids
 from gptkit.analysis.weights import unembedding
 from gptkit.base.arrays import Array
+from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
-from gptkit.files.textfile import TextPath
+from gptkit.base.progress import log
+from gptkit.datasets.table import count_unseen, unseen_notes
 from gptkit.runtime.forward import read_prompts
 from gptkit.runtime.logits import check_finite
 from gptkit.runtime.model import Model
@@ -26,6 +39,7 @@ Texts = str | Iterable[str] | None
 
 _LEAST_GAP = 1e-3  # in logits. A share of less would be mostly rounding error.
 _SAMPLE = 100  # prompts, from which the cost of too many is estimated
+_LIKE_A_FOIL = re.compile("foil|incorrect|wrong|distract|false", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,9 +48,9 @@ class Asked:
 
     clean: list[str]
     corrupted: list[str]
-    answers: list[str | None]
-    foils: list[str | None]
-    pairs: TextPath | None
+    answers: list[str | TokenId | None]
+    foils: list[str | TokenId | None]
+    table: PairTable  # empty if there was none
     options: dict[str, Any]  # of the command that gives it again
 
     @classmethod
@@ -46,18 +60,23 @@ class Asked:
         corrupted: Texts,
         answer: Texts,
         foil: Texts,
-        pairs: TextPath | None,
+        pairs: Data,
         encoding: str,
+        columns: PairColumns = USUAL_COLUMNS,
     ) -> "Asked":
         """One answer or foil holds for all the prompts. Given, it replaces a column of `pairs`."""
         if (clean is None) == (pairs is None) or (clean is None and corrupted is not None):
             raise GptkitError("Give the prompts, or a table of them with --pairs, but not both.")
+        if pairs is None and columns != USUAL_COLUMNS:
+            raise GptkitError("Only a table has columns to name. Give one with --pairs.")
+        table = PairTable() if pairs is None else read_pairs(pairs, encoding, columns)
         given = {"clean": clean, "corrupted": corrupted, "answer": answer, "foil": foil}
         lists = {name: listed(name, texts) for name, texts in given.items() if texts is not None}
         options: dict[str, Any] = {name: lists.get(name) for name in ("answer", "foil")}
-        options["pairs"] = pairs
+        options["pairs"] = pairs if pairs is None or is_path(pairs) else "YOUR-PAIRS.csv"
+        options |= {f"{role}_column": name for role, name in columns._asdict().items()}
         options["encoding"] = None if encoding == UTF8 else encoding
-        lists = ({} if pairs is None else read_pairs(pairs, encoding)) | lists
+        lists = table.cells | lists
         count = len(lists["clean"])
         for name in ("answer", "foil"):
             texts = lists.get(name, [None])
@@ -69,23 +88,37 @@ class Asked:
                     "Give one for each prompt."
                 )
         twins = lists.get("corrupted", [])
-        return cls(lists["clean"], twins, lists["answer"], lists["foil"], pairs, options)
+        return cls(lists["clean"], twins, lists["answer"], lists["foil"], table, options)
 
     def check_twins(self, study: str) -> None:
         if not self.corrupted:
             raise GptkitError(
                 f"{study} needs a corrupted prompt for each clean one: the same, but for a word "
-                "that changes the answer. In a table, their column is `corrupted`."
+                "that changes the answer. In a table, their column is `corrupted`, or the "
+                "one that --corrupted-column names."
             )
+
+    def check_unused_columns(self) -> None:
+        """Refuse to fall back on the likeliest tokens where a table may hold the intended ones."""
+        unused = self.table.unused
+        suspects = {"answer": unused, "foil": tuple(filter(_LIKE_A_FOIL.search, map(str, unused)))}
+        for role, names in suspects.items():
+            if names and role not in self.table.cells and self.options[role] is None:
+                raise GptkitError(
+                    f"The table has no column `{role}`, and these would go unused: "
+                    f"{', '.join(f'{name!r:.60}' for name in names[:10])}. Name the right ones "
+                    "with --answer-column and --foil-column. For the likeliest tokens, add an "
+                    f"empty column `{role}`."
+                )
 
     def provenance(self, study: str, given: ModelLike, model: Model, **options: object) -> Any:
         """A result's `origin` and `inputs`."""
         texts = self.clean
         if self.corrupted or (study == "patch" and len(texts) > 1):  # its command takes pairs
             texts = list(chain.from_iterable(zip(texts, self.corrupted or texts, strict=True)))
-        texts = texts if self.pairs is None else []
+        texts = [] if self.table.cells else texts
         origin = Origin.of(study, given, model, texts, **self.options, **options)
-        return {"origin": origin, "inputs": inputs_of(self.pairs)}
+        return {"origin": origin, "inputs": inputs_of(*self.table.files)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +130,7 @@ class Task:
     corrupted: list[list[int]]  # empty if there are none
     answers: list[int]
     foils: list[int]
+    notes: tuple[str, ...] = ()  # on how the prompts and tokens were typed
 
     def __len__(self) -> int:
         return len(self.clean)
@@ -172,26 +206,12 @@ class Task:
         effects = clean if corrupted is None else clean - corrupted
         deviation = spread(effects)
         if deviation is None or abs(effects.mean()) > 2 * deviation / np.sqrt(len(self)):
-            return self.missing_space()
+            return list(self.notes)
         return [
             f"The mean effect, {effects.mean():+z.3f}, is within two standard errors of zero. The "
             "model may not do this task, and then shares of that effect mean little.",
-            *self.missing_space(),
+            *self.notes,
         ]
-
-    def missing_space(self) -> list[str]:
-        """A note if a word seems to lack its space, which makes it another token."""
-        model = self.model
-        for ids, *chosen in zip(self.clean, self.answers, self.foils, strict=True):
-            for token in chosen if model.decode(ids[-1:])[-1:].isalpha() else ():
-                word = model.decode([token])
-                if word.isalpha() and len(word) > 1 and len(model.encode(f" {word}")) == 1:
-                    label = token_label(model.tokenizer, token)
-                    return [
-                        f"{label} has no space before it, so it continues the prompt's last word. "
-                        f"As a word of its own it is ␣{label}."
-                    ]
-        return []
 
 
 def encode_task(
@@ -202,6 +222,7 @@ def encode_task(
     `passes(length, first)` is how many tokens go through the model for a prompt of that length,
     which differs from its twin from position `first` on.
     """
+    asked.check_unused_columns()
     unembedding(model)  # which only an fp32 bundle has
     count, limit = len(asked.clean), min(max_tokens, model.config.n_positions)
     a_token = cost.token_flops(model.config)
@@ -217,9 +238,7 @@ def encode_task(
                 )
             flops += a_token * passes(length, _first_difference(*rows) if rows[1:] else 0)
             words = {"answer": asked.answers[n], "foil": asked.foils[n]}
-            chosen.append(
-                [None if w is None else one_token(model, name, w) for name, w in words.items()]
-            )
+            chosen.append([_token_id(model, role, word) for role, word in words.items()])
         clean.append(rows[0])
         corrupted += rows[1:]
     if count > MAX_PROMPTS:
@@ -241,7 +260,35 @@ def encode_task(
                     "default, each is its prompt's likeliest next token. Name two different "
                     "tokens with --answer and --foil."
                 )
-    return Task(model, clean, corrupted, answers, foils)
+    task = Task(model, clean, corrupted, answers, foils)
+    unseen = unseen_notes(count_unseen(asked.clean + asked.corrupted))
+    for note in unseen:
+        log.warning("%s", note)  # now too, since the result may be an hour away
+    return replace(task, notes=(*unseen, *_missing_space(task)))
+
+
+def _token_id(model: Model, role: str, given: str | TokenId | None) -> int | None:
+    if isinstance(given, TokenId):
+        return check_int(f"The {role}'s token id", int(given), 0, model.tokenizer.size - 1)
+    return None if given is None else one_token(model, role, given)
+
+
+def _missing_space(task: Task) -> list[str]:
+    """A note if a word seems to lack its space, which makes it another token."""
+    tokenizer = task.model.tokenizer
+    for ids, *chosen in zip(task.clean, task.answers, task.foils, strict=True):
+        if not tokenizer.decode(ids[-1:])[-1:].isalpha():
+            continue
+        for token in chosen:
+            word = tokenizer.token_bytes(token).decode(errors="replace")
+            is_word = word.isalpha() and len(word) > 1
+            if is_word and len(tokenizer.encode_continuation(f" {word}")) == 1:
+                label = token_label(tokenizer, token)
+                return [
+                    f"{label} has no space before it, so it continues the prompt's last word. "
+                    f"As a word of its own it is ␣{label}."
+                ]
+    return []
 
 
 def _first_difference(clean: Sequence[int], corrupted: Sequence[int]) -> int:

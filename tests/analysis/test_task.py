@@ -2,12 +2,15 @@
 
 import json
 
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from gptkit import GptkitError, analysis
 from gptkit.analysis import cost
 from gptkit.analysis.measure import sweeps
 from gptkit.analysis.task import Asked
+from tests.tiny import run
 
 PAIRS = [("a, b", "a, c", " ", "7"), ("de", "fe", "x", "0")]
 HEADER = ("clean", "corrupted", "answer", "foil")
@@ -91,7 +94,7 @@ def test_bad_lists_are_refused(tiny, study, clean, corrupted, options, cause):
 )
 def test_too_much_is_refused_with_its_cost_before_any_work(gpt2, monkeypatch, count, length, cause):
     monkeypatch.delattr(sweeps, "sweep")
-    monkeypatch.setattr(gpt2, "engine", None)
+    monkeypatch.setattr(gpt2, "backend", None)
     with pytest.raises(GptkitError, match=cause):
         analysis.patch([" a" * length] * count, [" b" * length] * count, gpt2)
 
@@ -112,3 +115,80 @@ def test_an_effect_that_may_be_chance_gets_a_note(tiny):
 def test_a_word_without_its_space_gets_a_note(gpt2):
     notes = analysis.attribute("He gave it to", gpt2, answer="Mary", foil=" John").notes
     assert "␣Mary" in notes[-1]
+
+
+def measured(tiny, pairs, **options):
+    return analysis.attribute(model=tiny.model, pairs=pairs, **options).each.total.tolist()
+
+
+@pytest.fixture(scope="module")
+def differences(tiny):
+    """The logit of x less that of y after "ab", and the reverse after "cd", from transformers."""
+    x, y = tiny.model.encode("xy")
+    first, second = (run(tiny.reference, tiny.model.encode(text))[0][-1] for text in ("ab", "cd"))
+    return pytest.approx([first[x] - first[y], second[y] - second[x]], abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", [dict, pd.DataFrame, pa.table, lambda c: pa.table(c).to_pylist()])
+def test_pairs_may_be_data_in_memory(tiny, differences, kind):
+    data = kind({"clean": ["ab", "cd"], "answer": ["x", "y"], "foil": ["y", "x"]})
+    assert measured(tiny, data) == differences
+    assert analysis.neuron(model=tiny.model, neuron="0.1", pairs=data).tally.tokens == 4
+
+
+def test_pairs_may_be_texts_or_several_files(tiny, differences, tmp_path):
+    assert measured(tiny, ["ab", "cd"], answer=["x", "y"], foil=["y", "x"]) == differences
+    files = tmp_path / "1.csv", tmp_path / "2.csv"
+    files[0].write_text("clean,answer,foil\nab,x,y\n")
+    files[1].write_text("Foil,Clean,Answer\nx,cd,y\n")
+    assert measured(tiny, files) == differences
+    assert analysis.attribute(model=tiny.model, pairs=tmp_path / "*.csv").inputs == files
+
+
+def test_columns_of_ids_are_read(tiny, differences, tmp_path):
+    x, y = tiny.model.encode("xy")
+    table = f",clean,correct_idx,incorrect_idx\n0,ab,{x},{y}.0\n1,cd,{y},{x}.0\n"
+    (tmp_path / "t.csv").write_text(table)
+    assert measured(tiny, tmp_path / "t.csv") == differences
+    data = {"clean": ["ab", "cd"], "good_id": [x, y], "foil": ["y", "x"]}
+    assert measured(tiny, data, answer_column="good_id") == differences
+
+
+def test_flags_name_other_columns(tiny, cli, tmp_path):
+    (tmp_path / "t.csv").write_text("base,source,yes,no\nab,cb,x,y\n")
+    flags = ["--clean-column", "base", "--corrupted-column", "source"]
+    flags += ["--answer-column", "yes", "--foil-column", "no"]
+    common = "analyze", "patch", "-m", tiny.bundle, "-o", tmp_path / "out", "--json"
+    named = cli(*common, "--pairs", tmp_path / "t.csv", *flags).stdout
+    expected = analysis.patch("ab", "cb", tiny.model, answer="x", foil="y")
+    assert json.loads(named)["clean"] == pytest.approx(expected.clean)
+    assert " ".join(flags) in named
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "cause"),
+    [
+        ({"correct": "x", "incorrect": "y"}, {}, "'correct', 'incorrect'.*--answer-column"),
+        ({"answer": "x", "Wrong answer": "y"}, {}, "no column `foil`.*'Wrong answer'"),
+        ({"answer": "x"}, {"foil_column": "bad"}, "no column 'bad'"),
+        ({"answer": "x", "Answer": "y"}, {}, "2 columns named 'answer'"),
+        ({"correct_idx": "x"}, {}, "Row 1: .*token ids"),
+        ({"correct_idx": -1}, {}, "token ids"),
+        ({"correct_idx": 10**6}, {}, "answer's token id"),
+    ],
+)
+def test_tokens_that_would_be_ignored_or_misread_are_refused(tiny, cells, options, cause):
+    with pytest.raises(GptkitError, match=cause):
+        measured(tiny, [{"clean": "ab"} | cells], **options)
+
+
+@pytest.mark.parametrize("cells", [{"blank": ""}, {"answer": "", "item": 7}])
+def test_the_likeliest_tokens_can_still_be_asked_for(tiny, cells):
+    assert measured(tiny, [{"clean": "ab"} | cells]) == measured(tiny, ["ab"])
+
+
+@pytest.mark.parametrize("study", [analysis.attribute, analysis.patch, analysis.circuit])
+def test_a_prompt_that_ends_in_a_space_gets_the_note_of_a_table(tiny, study):
+    pairs = [{"clean": "ab ", "corrupted": "cb ", "answer": "x", "foil": "y"}]
+    notes = study(model=tiny.model, pairs=pairs).notes
+    assert any("a space at the end, which changes the tokens" in note for note in notes)

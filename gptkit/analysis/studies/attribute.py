@@ -9,13 +9,12 @@ from matplotlib.figure import Figure
 from gptkit.analysis.figures.parts import STRONGEST, Parts, parts_figure
 from gptkit.analysis.measure.attribution import Shares, direct_shares
 from gptkit.analysis.origin import ModelLike, as_model
-from gptkit.analysis.pairs import UTF8
+from gptkit.analysis.pairs import UTF8, Data, PairColumns
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
 from gptkit.analysis.task import Asked, Texts, encode_task, spread, spreads
 from gptkit.base.arrays import Array
 from gptkit.base.defaults import DEFAULT_MODEL
-from gptkit.files.textfile import TextPath
 
 MAX_TOKENS = 2048
 
@@ -106,21 +105,26 @@ def attribute(
     *,
     answer: Texts = None,
     foil: Texts = None,
-    pairs: TextPath | None = None,
+    pairs: Data = None,
+    clean_column: str | None = None,
+    answer_column: str | None = None,
+    foil_column: str | None = None,
     encoding: str = UTF8,
 ) -> Attribution:
     """Split `answer`'s logit less `foil`'s, after each text, among the parts that wrote it.
 
     By default these are the likeliest next token, and the likeliest other one. Each of the three
-    may be a list, or a column of the table `pairs`, where the texts are `clean`.
+    may be a list, or a column of the table `pairs`, where the texts are `clean`. The table is
+    a file or data in memory, as for `gptkit.datasets`; `*_column` name other columns of it.
     """
-    asked = replace(Asked.of(texts, None, answer, foil, pairs, encoding), corrupted=[])
+    columns = PairColumns(clean_column, None, answer_column, foil_column)
+    asked = replace(Asked.of(texts, None, answer, foil, pairs, encoding, columns), corrupted=[])
     loaded = as_model(model)
     task = encode_task(loaded, asked, "attribution", MAX_TOKENS, lambda length, _: length)
     shares = direct_shares(task)
     return Attribution(
         **asked.provenance("attribute", model, loaded),
-        notes=(task.summary(shares.total), *task.missing_space()),
+        notes=(task.summary(shares.total), *task.notes),
         each=shares,
         _task=task.numbers(),
         _caption=task.caption,

@@ -12,14 +12,13 @@ from gptkit.analysis.measure.edges import Edge, Graph
 from gptkit.analysis.measure.rewiring import with_strongest
 from gptkit.analysis.measure.trace import Network
 from gptkit.analysis.origin import ModelLike, as_model
-from gptkit.analysis.pairs import UTF8
+from gptkit.analysis.pairs import UTF8, Data, PairColumns
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
 from gptkit.analysis.task import Asked, Texts, encode_task, spreads
 from gptkit.base.arrays import Array
 from gptkit.base.checks import check_int
 from gptkit.base.defaults import DEFAULT_MODEL
-from gptkit.files.textfile import TextPath
 
 MAX_TOKENS, MAX_STEPS = 128, 100
 DEFAULT_STEPS = 5
@@ -99,7 +98,11 @@ def circuit(
     *,
     answer: Texts = None,
     foil: Texts = None,
-    pairs: TextPath | None = None,
+    pairs: Data = None,
+    clean_column: str | None = None,
+    corrupted_column: str | None = None,
+    answer_column: str | None = None,
+    foil_column: str | None = None,
     encoding: str = UTF8,
     edges: int | None = None,
     steps: int = DEFAULT_STEPS,
@@ -110,7 +113,8 @@ def circuit(
     fewest of 10, 20, 50, 100 and so on that keep 80% of the effect.
     """
     check_int("steps", steps, 1, MAX_STEPS)
-    asked = Asked.of(clean, corrupted, answer, foil, pairs, encoding)
+    columns = PairColumns(clean_column, corrupted_column, answer_column, foil_column)
+    asked = Asked.of(clean, corrupted, answer, foil, pairs, encoding, columns)
     asked.check_twins("A circuit")
     loaded = as_model(model)
     graph = Graph(loaded.config)

@@ -13,7 +13,7 @@ from gptkit.analysis.measure.sae import SAE
 from gptkit.analysis.measure.sae_file import SAELike, load_sae
 from gptkit.analysis.measure.splicing import LOSSES, Spliced, splice
 from gptkit.analysis.origin import ModelLike, as_model
-from gptkit.analysis.pairs import UTF8
+from gptkit.analysis.pairs import UTF8, Data
 from gptkit.analysis.prompt import labels_in_text, text_ids
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
@@ -23,7 +23,6 @@ from gptkit.base.checks import check_int
 from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import track
-from gptkit.files.textfile import TextPath
 from gptkit.runtime.model import Model
 
 MAX_TOKENS, MAX_TOP = 100_000, 100
@@ -141,7 +140,7 @@ def features(
     model: ModelLike = DEFAULT_MODEL,
     *,
     sae: SAELike,
-    pairs: TextPath | None = None,
+    pairs: Data = None,
     encoding: str = UTF8,
     top: int = DEFAULT_TOP,
     steer: int | None = None,

@@ -16,7 +16,7 @@ from gptkit.analysis.measure import units
 from gptkit.analysis.measure.passages import Passage, Tally, most_active
 from gptkit.analysis.measure.sae_file import SAELike, load_sae
 from gptkit.analysis.origin import ModelLike, Origin, as_model, inputs_of
-from gptkit.analysis.pairs import UTF8, read_texts
+from gptkit.analysis.pairs import UTF8, Data, is_path, read_texts
 from gptkit.analysis.prompt import labels_in_text
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
@@ -98,7 +98,7 @@ def neuron(
     feature: int | None = None,
     corpus: TextPath | None = None,
     column: str | None = None,
-    pairs: TextPath | None = None,
+    pairs: Data = None,
     encoding: str = UTF8,
     tokens: int | None = None,
     top: int = DEFAULT_TOP,
@@ -114,6 +114,8 @@ def neuron(
         raise GptkitError("Give the text to read in one way: as it is, by --corpus or by --pairs.")
     if column is not None and corpus is None:
         raise GptkitError("--column names a column of --corpus.")
+    if pairs is not None and not is_path(pairs):
+        texts, pairs = [text for [text] in read_texts(pairs, "clean", encoding)], None
     given = [] if texts is None else listed("texts", texts)
     loaded = as_model(model)
     loaded.bundle.weights()  # which only an fp32 bundle has

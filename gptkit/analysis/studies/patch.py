@@ -11,7 +11,7 @@ from gptkit.analysis.grid import GridResult, cells
 from gptkit.analysis.labels import shorten
 from gptkit.analysis.measure import sweeps
 from gptkit.analysis.origin import ModelLike, as_model
-from gptkit.analysis.pairs import UTF8
+from gptkit.analysis.pairs import UTF8, Data, PairColumns
 from gptkit.analysis.studies.sweep import Sweep
 from gptkit.analysis.table import Table
 from gptkit.analysis.task import Asked, Texts, encode_task, listed
@@ -19,7 +19,6 @@ from gptkit.base.arrays import Array
 from gptkit.base.checks import check_choice
 from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.base.errors import GptkitError
-from gptkit.files.textfile import TextPath
 
 MAX_TOKENS = 128
 
@@ -100,7 +99,11 @@ def patch(
     *,
     answer: Texts = None,
     foil: Texts = None,
-    pairs: TextPath | None = None,
+    pairs: Data = None,
+    clean_column: str | None = None,
+    corrupted_column: str | None = None,
+    answer_column: str | None = None,
+    foil_column: str | None = None,
     encoding: str = UTF8,
     target: str | None = None,
     ablate: str | None = None,
@@ -109,7 +112,8 @@ def patch(
     """Put each part of `clean` into `corrupted` in turn, and read `answer`'s logit less `foil`'s.
 
     By default these are the likeliest next tokens after `clean` and after `corrupted`. Each of the
-    four may be a list, or a column of the table `pairs`.
+    four may be a list, or a column of the table `pairs`: a file or data in memory, as for
+    `gptkit.datasets`. `*_column` name other columns than `clean`, `corrupted`, `answer` and `foil`.
 
     `target` is "residual" (the default), "attention", "mlp", "heads", "queries", "keys" or
     "values". `ablate` ("zero" or "mean") removes each part from `clean` instead. With `to`, such
@@ -120,7 +124,8 @@ def patch(
     kind = check_choice("target", default if target is None else target, sweeps.TARGETS)
     if receivers and kind != "heads":
         raise GptkitError(f"Paths lead from heads, so --to does not go with --target {kind}.")
-    asked = Asked.of(clean, corrupted, answer, foil, pairs, encoding)
+    columns = PairColumns(clean_column, corrupted_column, answer_column, foil_column)
+    asked = Asked.of(clean, corrupted, answer, foil, pairs, encoding, columns)
     if ablate is None:
         asked.check_twins("Patching")
     else:
@@ -141,7 +146,7 @@ def patch(
         return Sweep.of(task, swept, kind, ablate, receivers, **source)
     return Patch(
         **source,
-        notes=(task.summary(swept.clean, swept.corrupted),),
+        notes=(task.summary(swept.clean, swept.corrupted), *task.notes),
         clean_ids=task.clean[0],
         corrupted_ids=task.corrupted[0],
         tokens=task.tokens(0),

@@ -37,16 +37,34 @@ def pairs_option(command: Callable[..., Any]) -> Callable[..., Any]:
     return _pairs(encoding_option(command))
 
 
-def task_options(answer: str, foil: str) -> Callable[..., Any]:
-    """--answer and --foil, with their defaults described, and --pairs."""
+def _column(role: str, help: str) -> Callable[..., Any]:
+    return click.option(f"--{role}-column", metavar="NAME", help=help)
+
+
+def task_options(answer: str, foil: str, paired: bool = False) -> Callable[..., Any]:
+    """--answer and --foil, with their defaults described, and --pairs with its columns."""
     answers = repeated(
         "--answer", "TOKEN", f"One for all prompts, or one each. By default {answer}."
     )
     foils = repeated("--foil", "TOKEN", f"The token to compare it with. By default {foil}.")
-    return lambda command: answers(foils(pairs_option(command)))
+    cleans = _column("clean", "The column of --pairs that has the clean prompts.")
+    twins = [_column("corrupted", "The one that has the corrupted prompts.")] if paired else []
+    tokens = [
+        _column("answer", "The one that has the answers: as ids, if its name ends in _idx or _id."),
+        _column("foil", "The one that has the foils, likewise."),
+    ]
+
+    def add(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed([answers, foils, pairs_option, cleans, *twins, *tokens]):
+            command = option(command)
+        return command
+
+    return add
 
 
-pair_options = task_options("the likeliest after CLEAN", "the likeliest after CORRUPTED")
+pair_options = task_options(
+    "the likeliest after CLEAN", "the likeliest after CORRUPTED", paired=True
+)
 
 
 def in_pairs(prompts: Sequence[str]) -> tuple[list[str] | None, list[str] | None]:
