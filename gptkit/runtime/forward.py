@@ -6,7 +6,7 @@ from gptkit.base.arrays import Array
 from gptkit.runtime.backends.protocol import Backend, Feed, Output
 from gptkit.runtime.batching import BATCH_BYTES, BATCH_ROWS, batches, cache_bytes
 from gptkit.runtime.edits import Change
-from gptkit.runtime.scoring.windows import spans
+from gptkit.runtime.scoring.windows import windows
 
 
 def read_prompts(
@@ -33,8 +33,7 @@ def read_windows(
 ) -> Iterator[tuple[int, int, dict[str, Array]]]:
     """A row's number, a position, and the activations from there that a window first sees."""
     context = backend.config.n_positions
-    windows = [(n, *span) for n, ids in enumerate(rows) for span in spans(len(ids), context, None)]
-    tokens = [rows[n][start:end] for n, start, _, end in windows]
-    for at, output in read_prompts(backend, tokens, capture=capture):
-        n, start, new, _ = windows[at]
-        yield n, new, {name: output.activations[name][new - start :] for name in capture}
+    cut = [(n, window) for n, ids in enumerate(rows) for window in windows([ids], context)]
+    for at, output in read_prompts(backend, [window.ids for _, window in cut], capture=capture):
+        n, (start, _, overlap) = cut[at]
+        yield n, start + overlap, {name: output.activations[name][overlap:] for name in capture}

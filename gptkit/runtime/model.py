@@ -35,7 +35,7 @@ from gptkit.runtime.forward import read_prompts
 from gptkit.runtime.logits import check_finite
 from gptkit.runtime.prompts import Prompt
 from gptkit.runtime.results import Completion, Forward, Piece, Score
-from gptkit.runtime.scoring.windows import perplexity, score_windows
+from gptkit.runtime.scoring.scorer import Scorer, perplexity, total_log_prob
 
 _LONG_TEXT = 5000  # tokens, from which scoring shows its progress
 
@@ -282,16 +282,16 @@ class Model:
         """
         ids = prompting.text_ids(self.bundle, text)
         changes = fit_edits(edits, self.config, len(ids))
-        windows = score_windows(self.backend, [ids], stride, alternatives, changes)
-        parts = list(track(windows, "Scoring windows") if len(ids) > _LONG_TEXT else windows)
-        log_probs = np.concatenate([part.log_probs for part in parts])
+        windows = Scorer(self.backend, stride, alternatives).stream([ids], changes)
+        parts = track(windows, "Scoring windows") if len(ids) > _LONG_TEXT else windows
+        scores = np.concatenate(list(parts))
         return Score(
-            np.concatenate([[parts[0].previous], *(part.token_ids for part in parts)]),
-            log_probs,
-            np.concatenate([part.top_ids for part in parts]),
-            np.concatenate([part.top_log_probs for part in parts]),
-            perplexity(log_probs.sum(dtype=np.float64), len(log_probs)),
-            len(log_probs),
+            np.array(ids),
+            scores["log_prob"].copy(),
+            scores["top_ids"].copy(),
+            scores["top_log_probs"].copy(),
+            perplexity(total_log_prob(scores), len(scores)),
+            len(scores),
         )
 
     def sequences(

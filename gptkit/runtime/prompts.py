@@ -1,7 +1,7 @@
 """Check prompts, and turn them into ids. Here alone is it decided how a text begins."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, dropwhile
 from numbers import Integral
 
@@ -9,11 +9,13 @@ from gptkit.architecture.config import Config
 from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
+from gptkit.files.textfile import join_up_to
 
 Prompt = str | Sequence[int]
 
 MAX_PROMPT_CHARS = 1_000_000
 MAX_RESULT_BYTES = 4 << 30  # of arrays that one call returns
+_OPENING_CHARS = 1024  # enough to hold a start token that was typed out
 
 
 class ChatPrompt(str):
@@ -62,6 +64,14 @@ def prompt_ids(bundle: Bundle, prompt: Prompt, slide: bool = False) -> list[int]
 def text_ids(bundle: Bundle, text: Prompt) -> list[int]:
     """A text of any length, opened as its tokenizer opens it in transformers. Ids stay as given."""
     return _opened(bundle, bundle.tokenizer.opening, text)
+
+
+def text_pieces(bundle: Bundle, chunks: Iterable[str]) -> Iterator[list[int]]:
+    """Lists that join to `text_ids` of the joined `chunks`, of which few are held at a time."""
+    opening, rest = bundle.tokenizer.opening, iter(chunks)
+    start = join_up_to(rest, _OPENING_CHARS)
+    yield opening
+    yield from bundle.tokenizer.encode_chunks(chain([_after(bundle, opening, start)], rest))
 
 
 def document_ids(bundle: Bundle, text: Prompt) -> list[int]:

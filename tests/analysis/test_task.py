@@ -161,7 +161,7 @@ def test_flags_name_other_columns(tiny, cli, tmp_path):
     common = "analyze", "patch", "-m", tiny.bundle, "-o", tmp_path / "out", "--json"
     named = cli(*common, "--pairs", tmp_path / "t.csv", *flags).stdout
     expected = analysis.patch("ab", "cb", tiny.model, answer="x", foil="y")
-    assert json.loads(named)["clean"] == pytest.approx(expected.clean)
+    assert json.loads(named)["clean_logit_difference"] == pytest.approx(expected.clean)
     assert " ".join(flags) in named
 
 

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 from gptkit.architecture.config import Config
@@ -81,18 +80,7 @@ def failed(reason: str) -> list[Cells]:
     return [{ERROR: reason}]
 
 
-def encode(model: Model, text: str) -> list[int]:
-    """The ids of a text of any length."""
-    return list(chain.from_iterable(model.tokenizer.encode_chunks([text])))
-
-
 def check_filled(text: str) -> str:
     if not text.strip():
         raise GptkitError("The text is empty.")
     return text
-
-
-def start_ids(model: Model, wanted: bool) -> list[int]:
-    """The start token, if it is wanted and the model has one."""
-    start = model.config.bos_token_id
-    return [start] if wanted and start is not None else []
