@@ -63,6 +63,11 @@ from gptkit.server.settings import Settings
     metavar="MIB",
     help="For those of earlier prompts. 0 keeps none.",
 )
+@click.option(
+    "--share-prefixes",
+    is_flag=True,
+    help="Let all clients reuse each other's prompts, and so learn how they began.",
+)
 @shared.precision_option
 @shared.provider_option
 @shared.threads_option
@@ -77,6 +82,7 @@ def command(
     queue: int,
     memory: int,
     prefix_cache: int,
+    share_prefixes: bool,
     precision: str | None,
     provider: str,
     threads: int | None,
@@ -105,6 +111,7 @@ def command(
         hosts=[each.lower() for each in (host, *hosts)],
         queue=queue,
         memory=memory,
+        share_prefixes=share_prefixes,
     )
     listen.bind(host, port).close()  # refuse a port that is taken before any download
     loaded = load(

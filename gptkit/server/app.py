@@ -38,6 +38,11 @@ def make_app(model: Model, settings: Settings, loopback: bool = True) -> Starlet
     async def failed(_: Request, error: Exception) -> Response:
         return ApiError.of(error).response()
 
+    async def no_route(*_: object) -> Response:
+        paths = ", ".join(route.path for route in routes if route.path.startswith("/v1/"))
+        message = "There is no such route. A client's base URL ends in /v1, and these are served: "
+        return ApiError(f"{message}{paths}.", 404, code="unknown_url").response()
+
     return Starlette(
         routes=routes,
         middleware=[
@@ -51,7 +56,12 @@ def make_app(model: Model, settings: Settings, loopback: bool = True) -> Starlet
             ),
             Middleware(Guard, settings, loopback),
         ],
-        exception_handlers=dict.fromkeys((GptkitError, HTTPException, Exception), failed),
+        exception_handlers={
+            404: no_route,
+            GptkitError: failed,
+            HTTPException: failed,
+            Exception: failed,
+        },
         lifespan=lifespan,
     )
 
@@ -83,6 +93,14 @@ def _routes(service: Service) -> list[Route]:
             raise ApiError(f"The only model here is {name!r}.", 404, code="model_not_found")
         return json_response(card)
 
+    async def responses(_: Request) -> Response:
+        raise ApiError(
+            "This server has no Responses API. Call /v1/chat/completions: in `openai` that is "
+            "client.chat.completions.create, and in LangChain use_responses_api=False.",
+            404,
+            code="unknown_url",
+        )
+
     async def metrics(_: Request) -> Response:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
@@ -91,6 +109,7 @@ def _routes(service: Service) -> list[Route]:
         post("/v1/chat/completions", bodies.Chat, completions.chat),
         post("/v1/embeddings", bodies.Embeddings, vectors.embeddings),
         post("/v1/activations", bodies.Activations, vectors.activations),
+        Route("/v1/responses", responses, methods=["POST"]),
         post("/tokenize", bodies.Tokenize, tokens.tokenize),
         post("/detokenize", bodies.Detokenize, tokens.detokenize),
         fixed("/tokenizer_info", tokens.tokenizer_info(model)),

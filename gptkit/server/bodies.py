@@ -1,7 +1,10 @@
-"""What each route takes. Any other option is refused. The library checks most of the ranges."""
+"""What each route takes. Any other option is refused. The library checks most of the ranges.
+
+Clients send many options that ask for nothing that is missing here. Those are taken, and ignored.
+"""
 
 import json
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -14,9 +17,18 @@ Count = Annotated[int, Field(ge=0)]
 TopCount = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 Encoding = Literal["float", "base64"]
 
+_NO_TOOLS = (
+    "This server does not call tools. Leave out `tools` and their messages, or send "
+    '`tool_choice: "none"`. In Open WebUI, turn off the model\'s Builtin Tools. '
+    "For a reply in JSON, use `response_format`."
+)
+
 
 class Strict(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    ignored: ClassVar[tuple[str, ...]] = ()  # whatever their value
+    ignored_values: ClassVar[dict[str, list[object]]] = {}  # any other value is refused
 
     @model_validator(mode="before")
     @classmethod
@@ -24,21 +36,30 @@ class Strict(BaseModel):
         """A null is the same as leaving the option out."""
         if not isinstance(given, dict):
             raise ValueError("Expected a JSON object")
-        options = {name: value for name, value in given.items() if value is not None}
+        options = {
+            name: value
+            for name, value in given.items()
+            if name not in cls.ignored and value not in (None, *cls.ignored_values.get(name, ()))
+        }
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for name in options:
             if name not in known:
-                message = f"The option {name[:100]!r} is not supported here. These are: "
-                raise ApiError(
-                    f"{message}{', '.join(known)}.", param=name, code="unsupported_parameter"
-                )
+                raise ApiError(cls._refusal(name, known), param=name, code="unsupported_parameter")
         return options
+
+    @classmethod
+    def _refusal(cls, name: str, known: list[str]) -> str:
+        if name in ("tool_calls", "tool_call_id", "function_call"):
+            return _NO_TOOLS
+        if name in cls.ignored_values:
+            values = " or ".join(map(json.dumps, cls.ignored_values[name]))
+            return f"The option {name!r} is not supported here, except as {values}."
+        return f"The option {name[:100]!r} is not supported here. These are: {', '.join(known)}."
 
 
 class Body(Strict):
-    # There is one model, and this is only what the client calls it.
-    model: str | None = None
-    user: str | None = None
+    # There is one model, whatever the client calls it, and no account or store.
+    ignored = ("model", "user", "safety_identifier", "metadata", "store", "service_tier")
 
 
 class Steer(Strict):
@@ -65,6 +86,13 @@ class Edited(Body):
     edits: Listed[Edit] = Field([], max_length=MAX_EDITS)
 
 
+class Cached(Edited):
+    """Requests that name the same two keys may share what the model has read."""
+
+    prompt_cache_key: str = ""  # OpenAI's name
+    cache_salt: str = ""  # vLLM's
+
+
 class JsonSchema(Strict):
     schema_: dict[str, Any] = Field(alias="schema")
     name: str | None = None
@@ -84,10 +112,14 @@ class ResponseFormat(Strict):
 
 
 class StreamOptions(Strict):
+    ignored = ("include_obfuscation",)
+
     include_usage: bool = False
 
 
-class Generation(Edited):
+class Generation(Cached):
+    ignored = (*Body.ignored, "prompt_cache_retention")
+
     n: int = Field(1, ge=1, le=MAX_CHOICES)
     max_tokens: Count | None = None
     min_tokens: Count | None = None
@@ -108,14 +140,28 @@ class Generation(Edited):
     ignore_eos: bool = False
     regex: str | None = None
     choices: Listed[str] | None = None
+    best_of: int = 1
+
+    @model_validator(mode="after")
+    def _as_the_library_takes_it(self) -> "Generation":
+        if self.best_of not in (1, self.n):
+            raise ApiError("best_of must be 1 or `n`: no sample is discarded.", param="best_of")
+        if self.top_k == -1:  # vLLM's way to keep every token
+            self.top_k = None
+        if self.top_p == 0:  # which leaves only the likeliest
+            self.top_p, self.top_k = None, 1
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        self.stop = [stop for stop in stops if stop]
+        return self
 
 
 class Completion(Generation):
+    ignored_values: ClassVar = {"suffix": [""]}
+
     prompt: Any
     echo: bool = False
     logprobs: TopCount | None = None
     token_details: bool = False  # with `logprobs`, the id and bytes of each token that they name
-    best_of: Literal[1] = 1  # which some clients always send
 
     @model_validator(mode="after")
     def _consistent(self) -> "Completion":
@@ -125,29 +171,53 @@ class Completion(Generation):
 
 
 class TextPart(Strict):
+    ignored = ("cache_control",)
+
     type: Literal["text"]
     text: str
 
 
 class Message(Strict):
+    # Clients send a reply back with all that they have added to it.
+    ignored = ("parsed", "refusal", "annotations", "provider_specific_fields")
+    ignored_values: ClassVar = {"tool_calls": [[]]}
+
     role: Literal["system", "developer", "user", "assistant"]
     content: str | Listed[TextPart]
+    name: str | None = None
 
     def plain(self) -> dict[str, str]:
         """As chat templates know it."""
         parts = self.content
         text = parts if isinstance(parts, str) else "".join(part.text for part in parts)
-        return {"role": self.role.replace("developer", "system"), "content": text}
+        message = {"role": self.role.replace("developer", "system"), "content": text}
+        return message if self.name is None else message | {"name": self.name}
 
 
 class Chat(Generation):
+    ignored = (*Generation.ignored, "parallel_tool_calls", "prediction")
+    ignored_values: ClassVar = {
+        "modalities": [["text"]],
+        "reasoning_effort": ["none"],
+        "functions": [[]],
+        "function_call": ["none", "auto"],
+    }
+
     messages: Listed[Message] = Field(min_length=1)
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None  # which vLLM's clients send with it
+    tools: Listed[Any] = Field([])
+    tool_choice: Any = "auto"
     max_completion_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: TopCount = 0
 
     @model_validator(mode="after")
     def _consistent(self) -> "Chat":
+        if self.tool_choice != "none" and (self.tools or self.tool_choice != "auto"):
+            raise ApiError(_NO_TOOLS, param="tools", code="unsupported_parameter")
+        if self.add_generation_prompt == self.continue_final_message:
+            raise ValueError("Either add_generation_prompt or continue_final_message must be true")
         if self.top_logprobs and not self.logprobs:
             raise ValueError("top_logprobs needs `logprobs: true`")
         if self.max_completion_tokens is not None:
@@ -159,11 +229,13 @@ class Chat(Generation):
 
 class Embeddings(Body):
     input: Any
+    own_token_ids: bool = False  # any ids in `input` are this model's
     encoding_format: Encoding = "float"
+    dimensions: int | None = None
     layer: int = -1
     pooling: str = "mean"
-    start_token: bool = False
-    normalize: bool = False
+    start_token: bool = True
+    normalize: bool = True
 
 
 class Activations(Edited):
@@ -174,7 +246,7 @@ class Activations(Edited):
 
 class Tokenize(Body):
     prompt: str
-    add_special_tokens: Literal[False] = False  # which lm-eval sends
+    add_special_tokens: bool = False
 
 
 class Detokenize(Body):

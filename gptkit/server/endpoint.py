@@ -13,6 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from gptkit.server.bodies import Kind, parse
 from gptkit.server.errors import ApiError
+from gptkit.server.places import Places
 from gptkit.server.service import Service
 from gptkit.server.settings import BODY_SECONDS, MAX_BODY_BYTES
 
@@ -35,7 +36,7 @@ class Endpoint(Generic[Kind]):
             return await refusal.send_early(receive, send)
         body = parse(self._kind, raw)
         with ExitStack() as held, CancelScope() as work:
-            held.enter_context(self._service.places(1))
+            held.enter_context(Places(self._service.queue, 1))
             leaving = asyncio.ensure_future(receive())  # after the body, nothing else can come
             leaving.add_done_callback(lambda _: work.cancel())
             held.callback(leaving.cancel)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from gptkit.architecture import activations
 from gptkit.architecture.config import Config
 from gptkit.runtime.edits import AddVector, Edit, Patch
 from gptkit.runtime.model import Model
-from gptkit.runtime.prompts import Prompt
+from gptkit.runtime.prompts import Prompt, text_ids
 from gptkit.server import bodies
 from gptkit.server.errors import ApiError
 from gptkit.server.service import Service
@@ -34,39 +35,40 @@ def listed(given: Any, param: str, most: int) -> list[Prompt]:
 
 
 def ids_of(model: Model, prompt: Prompt, param: str, most: int) -> list[int]:
-    """At most `most` ids, and no more than the context holds."""
+    """The model's `prompt_ids`: at most `most`, and no more than the context holds."""
     most = min(most, model.config.n_positions)
-    ids = prompt
-    if isinstance(prompt, str):
-        ids = []
-        for piece in model.tokenizer.encode_chunks([prompt]):  # so a huge text is refused early
-            ids += piece
-            if len(ids) > most:
-                break
-    if len(ids) > most:
-        raise ApiError(
-            f"{param} has more than the limit of {most:,} tokens. Shorten it.",
-            param=param,
-            code="context_length_exceeded",
-        )
-    return model.prompt_ids(ids)
+    # A huge text is refused as soon as a part of it is far too long.
+    parts = model.tokenizer.encode_chunks([prompt]) if isinstance(prompt, str) else [prompt]
+    if all(count <= 2 * most for count in accumulate(map(len, parts))):
+        ids = text_ids(model.bundle, prompt)
+        if len(ids) <= most:
+            return model.prompt_ids(ids)
+    raise too_long(most, f"`{param}` has more. Shorten it.", param)
+
+
+def too_long(most: int, reason: str, param: str) -> ApiError:
+    """In OpenAI's words, by which clients such as LiteLLM know this error."""
+    message = f"This model's maximum context length is {most} tokens, and {reason}"
+    return ApiError(message, param=param, code="context_length_exceeded")
 
 
 def numbers_in(config: Config, names: Iterable[str], tokens: int) -> int:
     return sum(math.prod(activations.shape_of(config, name, tokens)) for name in names)
 
 
-async def edits_of(service: Service, body: bodies.Edited, tokens: int, rows: int = 1) -> list[Edit]:
-    """The edits for each of `rows` sequences, which have up to `tokens` tokens."""
+async def edits_of(
+    service: Service, body: bodies.Edited, tokens: int, count: int = 1
+) -> list[Edit]:
+    """The edits for each of `count` sequences, which have up to `tokens` tokens."""
     edits: list[Edit] = []
     if body.edits:
-        edits += await service.aside(partial(_patches, service.model.config, body, tokens, rows))
+        edits += await service.aside(partial(_patches, service.model.config, body, tokens, count))
     if body.steer:
         edits.append(await service.one_pass(partial(_steering, service.model, body.steer)))
     return edits
 
 
-def _patches(config: Config, body: bodies.Edited, tokens: int, rows: int) -> list[Patch]:
+def _patches(config: Config, body: bodies.Edited, tokens: int, count: int) -> list[Patch]:
     patches, numbers = [], 0
     for edit in body.edits:
         names = activations.matching(config, edit.name)
@@ -77,7 +79,7 @@ def _patches(config: Config, body: bodies.Edited, tokens: int, rows: int) -> lis
         except (TypeError, ValueError, OverflowError):
             raise ApiError("An edit's value must be an array of numbers.", param="edits") from None
         # A pass builds each edited activation in full, and each sequence has its own values.
-        numbers += max(numbers_in(config, names, tokens), value.size * len(names) * rows)
+        numbers += max(numbers_in(config, names, tokens), value.size * len(names) * count)
         patches.append(Patch(edit.name, value, edit.positions, edit.heads, edit.add))
     if numbers > MAX_ACTIVATIONS:
         raise ApiError(
@@ -89,6 +91,8 @@ def _patches(config: Config, body: bodies.Edited, tokens: int, rows: int) -> lis
 
 
 def _steering(model: Model, steer: bodies.Steer) -> AddVector:
-    toward, away = (ids_of(model, x, "steer", MAX_PASS_TOKENS) for x in (steer.toward, steer.away))
+    toward, away = steer.toward, steer.away
+    for text in (toward, away):
+        ids_of(model, text, "steer", MAX_PASS_TOKENS)
     layer = model.config.n_layer // 2 if steer.layer is None else steer.layer
     return AddVector(layer, steer.strength * model.steering_vector(toward, away, layer))

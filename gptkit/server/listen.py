@@ -1,14 +1,41 @@
 """The socket, and uvicorn on it."""
 
+import asyncio
 import socket
 from ipaddress import ip_address
 
 import uvicorn
+from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from gptkit.base.errors import GptkitError
 from gptkit.runtime.model import Model
 from gptkit.server.app import make_app
-from gptkit.server.settings import SHUTDOWN_SECONDS, Settings
+from gptkit.server.settings import SHUTDOWN_SECONDS, STALL_SECONDS, Settings
+
+
+class _Connection(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
+    """Drops a client that has stopped reading. uvicorn would keep its answer for ever."""
+
+    _deadline: asyncio.TimerHandle | None = None
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._expect_reading()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._deadline:
+            self._deadline.cancel()
+
+    def _expect_reading(self) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        self._deadline = asyncio.get_running_loop().call_later(STALL_SECONDS, self._check, unsent)
+
+    def _check(self, unsent: int) -> None:
+        if 0 < self.transport.get_write_buffer_size() < unsent:
+            self._expect_reading()
+        else:
+            self.transport.abort()
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -36,6 +63,7 @@ def make_server(model: Model, settings: Settings, listener: socket.socket) -> uv
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
         make_app(model, settings, is_loopback(listener)),
+        http=_Connection,
         ws="none",
         lifespan="on",
         log_config=None,

@@ -1,4 +1,4 @@
-"""The thread that steps the scheduler, and tells each request how far its rows have come."""
+"""The thread that steps the scheduler, and tells each request how far its sequences have come."""
 
 import asyncio
 import queue
@@ -16,10 +16,13 @@ from gptkit.base.progress import log
 from gptkit.runtime.decoding.scheduler import Scheduler
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.server.metrics import Metrics
+from gptkit.server.places import Places
+
+_PAUSE = 0.001  # seconds
 
 
 class Progress(NamedTuple):
-    """A row between two steps. Its lists only grow, so any thread may read this much of them."""
+    """A sequence between steps. Its lists only grow, so any thread may read this much of them."""
 
     pieces: int
     scores: int
@@ -29,20 +32,26 @@ class Progress(NamedTuple):
 
 @dataclass(eq=False)
 class Watch:
-    """One request's rows. What a slow reader misses is merged, so that nothing piles up."""
+    """One request's sequences. What a slow reader misses is merged, so that nothing piles up."""
 
     seqs: list[Sequence]
-    each_step: bool  # or only a row's end
+    each_step: bool  # or only a sequence's end
+    places: Places  # for all but one of them. The request has its own
+    since_step: int | None  # how many steps had ended when it came. None after its first token
     since: float = field(default_factory=time.perf_counter)
+    _ended: set[Sequence] = field(default_factory=set)
     _news: dict[Sequence, Progress] = field(default_factory=dict)
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     def tell(self, seq: Sequence, progress: Progress) -> None:
         self._news[seq] = progress
         self._changed.set()
+        if progress.done:  # whether or not the client is reading
+            self._ended.add(seq)
+            self.places.keep(len(self.seqs) - len(self._ended) - 1)
 
     async def __aiter__(self) -> AsyncIterator[dict[Sequence, Progress]]:
-        """The rows that have moved, until all are done or one fails."""
+        """The sequences that have moved, until all are done or one fails."""
         left = len(self.seqs)
         while left:
             await self._changed.wait()
@@ -63,9 +72,8 @@ class Loop:
         self._scheduler = new_scheduler()
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._watches: dict[Sequence, Watch] = {}
-        self._counted: dict[
-            Sequence, int
-        ] = {}  # the new tokens of each row that has begun to write
+        self._counted: dict[Sequence, int] = {}  # the new tokens of each that has begun to write
+        self._steps = 0
         metrics.running.set_function(lambda: self._scheduler.running)
         metrics.waiting.set_function(lambda: self._scheduler.waiting)
 
@@ -81,9 +89,9 @@ class Loop:
             thread.join()
 
     @contextmanager
-    def watching(self, seqs: list[Sequence], each_step: bool) -> Iterator[Watch]:
-        """Run `rows`. However the block is left, their slots are freed."""
-        watch = Watch(seqs, each_step)
+    def watching(self, seqs: list[Sequence], each_step: bool, places: Places) -> Iterator[Watch]:
+        """Run `seqs`. However the block is left, their slots are freed."""
+        watch = Watch(seqs, each_step, places, self._steps)
         self._inbox.put(partial(self._add, watch))
         try:
             yield watch
@@ -94,7 +102,7 @@ class Loop:
         while True:
             try:
                 if self._scheduler.busy and self._inbox.empty():
-                    self._report(self._scheduler.step())
+                    self._step()
                 elif not self._take_order():
                     return
             except Exception as error:  # the requests that come next must still be served
@@ -102,6 +110,13 @@ class Loop:
                 failed = Progress(0, 0, True, RuntimeError("The scheduler failed"))
                 self._send([(watch, seq, failed) for seq, watch in self._watches.items()])
                 self._scheduler, self._watches, self._counted = self._new_scheduler(), {}, {}
+
+    def _step(self) -> None:
+        moved = self._scheduler.step()
+        if not moved:  # each is waiting for its pattern's mask
+            return time.sleep(_PAUSE)
+        self._steps += 1
+        return self._report(moved)
 
     def _take_order(self) -> bool:
         """Wait for one, and carry it out. False if it is to stop."""
@@ -139,6 +154,9 @@ class Loop:
 
     def _count(self, seq: Sequence, watch: Watch) -> None:
         metrics, tokens = self._metrics, new_tokens(seq)
+        if watch.since_step is not None:
+            metrics.first_token_steps.observe(self._steps - watch.since_step)
+            watch.since_step = None
         if seq not in self._counted:
             metrics.first_token.observe(time.perf_counter() - watch.since)
             metrics.prompt_tokens.inc(seq.start)

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+_STEPS = (1, 2, 3, 5, 10, 30, 100)
 
 
 class Metrics:
@@ -33,6 +34,13 @@ class Metrics:
         self.running = gauge("sequences_running", "Sequences that have a slot")
         self.waiting = gauge("sequences_waiting", "Sequences that wait for one")
         self.first_token = seconds("first_token_seconds", "From the queue to the first token")
+        self.first_token_steps = Histogram(
+            "first_token_steps",
+            "Steps of the scheduler from the queue to a request's first token",
+            namespace="gptkit",
+            registry=registry,
+            buckets=_STEPS,
+        )
         self.duration = seconds("request_seconds", "From a request to its last byte", "route")
 
 

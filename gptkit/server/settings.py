@@ -9,6 +9,7 @@ from gptkit.base.errors import GptkitError
 
 MAX_BODY_BYTES, BODY_SECONDS = 4 << 20, 60
 LINGER_SECONDS = 5  # for which the rest of a refused body is thrown away
+STALL_SECONDS = 30  # after which a client that reads nothing of its answer is dropped
 MAX_CHOICES = 128  # prompts times `n`
 MAX_TOP_LOGPROBS = 20
 MAX_LOGPROBS = 1 << 20  # in one answer, alternatives included
@@ -30,6 +31,7 @@ class Settings:
     hosts: Sequence[str] = ()  # the server's names, besides localhost and addresses
     queue: int = 256  # sequences, running or waiting
     memory: int = 2048  # MiB, for the keys and values of those that run
+    share_prefixes: bool = False  # among all requests that name no key
 
     def __post_init__(self) -> None:
         check_int("--queue", self.queue, 1)

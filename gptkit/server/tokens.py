@@ -1,21 +1,22 @@
-"""The tokenising routes, in the shapes that lm-eval reads."""
+"""The tokenising routes, in the shapes that lm-eval reads, and how an answer shows a token."""
 
+import codecs
 from contextlib import ExitStack
-from itertools import chain
+from functools import partial
 
 from starlette.responses import Response
 
 from gptkit.bundle.tokenizer import Tokenizer
 from gptkit.runtime.model import Model
+from gptkit.runtime.prompts import text_ids, typed_ids
 from gptkit.server import bodies
 from gptkit.server.endpoint import json_response
 from gptkit.server.service import Service
 
 
 async def tokenize(service: Service, body: bodies.Tokenize, _: ExitStack) -> Response:
-    model = service.model
-    pieces = model.tokenizer.encode_chunks([body.prompt])
-    ids = await service.aside(lambda: list(chain.from_iterable(pieces)))
+    model, encode = service.model, text_ids if body.add_special_tokens else typed_ids
+    ids = await service.aside(partial(encode, model.bundle, body.prompt))
     return json_response(
         {"tokens": ids, "count": len(ids), "max_model_len": model.config.n_positions}
     )
@@ -28,7 +29,7 @@ async def detokenize(service: Service, body: bodies.Detokenize, _: ExitStack) ->
 def tokenizer_info(model: Model) -> dict[str, object]:
     config = model.config
     special = {
-        "bos_token": config.bos_token_id,
+        "bos_token": model.bundle.start_token,
         "eos_token": next(iter(config.eos_token_ids), None),
     }
     return {
@@ -46,3 +47,25 @@ def token_text(tokenizer: Tokenizer, token: int) -> str:
         return raw.decode()
     except UnicodeDecodeError:
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in raw)
+
+
+class Offsets:
+    """Where tokens start in the text that they spell. The parts of a character share its offset."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._finished = 0  # characters
+
+    @property
+    def length(self) -> int:
+        """Of the text so far, with any character that is unfinished."""
+        return self._finished + bool(self._decoder.getstate()[0])
+
+    def add(self, token: int) -> int:
+        """The offset of the next token."""
+        raw = self._tokenizer.token_bytes(token)
+        self._finished += len(self._decoder.decode(raw[:1]))
+        start = self.length - bool(raw)  # its first byte is in the last character
+        self._finished += len(self._decoder.decode(raw[1:]))
+        return start

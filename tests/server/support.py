@@ -9,17 +9,41 @@ import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
+from types import SimpleNamespace
 
+import transformers
 from prometheus_client.parser import text_string_to_metric_families
 
+import gptkit
 from gptkit.server import listen
 from gptkit.server.settings import Settings
+from tests import tiny
 
 PATIENCE = 600  # seconds; only a failing test waits that long
 TEMPLATE = (
     "{% for m in messages %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
     "{% if add_generation_prompt %}<assistant>{% endif %}"
 )
+
+
+def make_llama(folder):
+    """A tiny chat model whose tokenizer, as Llama 2's, puts `<s>` and a space before a text."""
+    words = ["▁Ines", "▁buys", "▁ten", "▁pens"]
+    merges = [(word[:n], word[n]) for word in words for n in range(1, len(word))]
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokens += [*sorted(set("".join(words))), *map("".join, merges)]
+    vocab = {token: n for n, token in enumerate(tokens)}
+    tokenizer = transformers.LlamaTokenizer(vocab=vocab, merges=merges, add_bos_token=True)
+    tokenizer.chat_template = "{{ bos_token }}" + TEMPLATE
+    sizes = {"vocab_size": len(vocab), "max_position_embeddings": 1024}
+    reference = tiny.make_model(family="llama", bos_token_id=1, eos_token_id=2, **sizes)
+    for part in (reference, tokenizer):
+        part.save_pretrained(folder / "checkpoint")
+    bundle = gptkit.export_model(folder / "checkpoint", folder / "bundle", draft=False)
+    model = gptkit.load(bundle, provider="cpu", threads=1)
+    return SimpleNamespace(
+        reference=reference, tokenizer=tokenizer, checkpoint=folder / "checkpoint", model=model
+    )
 
 
 @dataclass

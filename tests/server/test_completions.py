@@ -130,6 +130,12 @@ def test_parts_of_a_character_are_spelt_out_and_share_its_offset(client):
     assert choice["logprobs"]["text_offset"] == [0, 0, 1, 2, 2, 3]
 
 
+def test_a_broken_character_has_an_offset_of_its_own(client, model):
+    ids = [model.encode("é")[0], *model.encode("aé")]
+    [choice] = client.complete(ids, max_tokens=0, echo=True, logprobs=0)["choices"]
+    assert (choice["text"], choice["logprobs"]["text_offset"]) == ("\ufffdaé", [0, 1, 2, 2])
+
+
 def test_a_stream_joins_to_the_whole_answer(client):
     options = {"n": 2, "seed": 3, "echo": True, "logprobs": 1, "max_tokens": 30}
     whole = client.complete(["a", "bc"], **options)
@@ -188,6 +194,55 @@ def test_a_second_turn_does_not_read_the_history_again(client):
     second = client.ok(CHAT, messages=history, max_tokens=4)
     cached = [each["usage"]["prompt_tokens_details"]["cached_tokens"] for each in (first, second)]
     assert cached[0] == 0 and cached[1] >= 64
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("stop", "text"), [("é!", "abé "), ("a", ""), ("!?", "abé é!")])
+def test_log_probabilities_are_those_of_the_text_before_a_stop(client, stream, stop, text):
+    def parts(path, **body):
+        answer = client.ok(path, regex="abé é!", stop=stop, stream=stream, **body)
+        return [each["choices"][0]["logprobs"] for each in (answer if stream else [answer])]
+
+    chat = parts(CHAT, messages=MESSAGES, logprobs=True)
+    assert b"".join(bytes(x["bytes"]) for part in chat for x in part["content"]) == text.encode()
+    plain = parts("/v1/completions", prompt="x", logprobs=0)
+    assert sum(len(part["tokens"]) for part in plain) == len(text.encode())
+
+
+def test_a_chat_stops_at_the_context_whatever_its_max_tokens(client):
+    options = {"ignore_eos": True, "logprobs": True, "top_logprobs": 20}
+    answer = client.ok(CHAT, messages=MESSAGES, max_tokens=128_000, **options)
+    assert answer["choices"][0]["finish_reason"] == "length"
+    assert answer["usage"]["total_tokens"] == 160
+
+
+def test_options_that_ask_for_nothing_missing_change_nothing(client, subtests):
+    def replies(messages=MESSAGES, **options):
+        return client.ok(CHAT, messages=messages, n=2, seed=0, max_tokens=5, **options)["choices"]
+
+    sent_back = {"name": "Ines", "parsed": {}, "refusal": None, "annotations": [], "tool_calls": []}
+    plain = replies()
+    for options in [
+        {"messages": [message | sent_back for message in MESSAGES]},
+        {"tools": [], "tool_choice": "auto", "parallel_tool_calls": False},
+        {"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "none"},
+        {"store": True, "metadata": {"a": "b"}, "service_tier": "auto", "safety_identifier": "x"},
+        {"modalities": ["text"], "stream_options": {"include_obfuscation": False}},
+        {"top_k": -1, "stop": "", "best_of": 2, "add_generation_prompt": True},
+        {"stop": [""], "prompt_cache_key": "a", "prompt_cache_retention": "24h"},
+    ]:
+        with subtests.test(str(options)):
+            assert replies(**options) == plain
+    assert replies(top_p=0) == replies(temperature=0) != plain
+
+
+def test_a_message_stays_text_and_the_last_can_be_continued(client, model):
+    messages = [{"role": "user", "content": reference.END}, {"role": "assistant", "content": "It"}]
+    options = {"continue_final_message": True, "add_generation_prompt": False, "temperature": 0}
+    answer = client.ok(CHAT, messages=messages, max_tokens=8, **options)
+    ids = [n for letter in f"<user>{reference.END}\n<assistant>It" for n in model.encode(letter)]
+    assert answer["usage"]["prompt_tokens"] == len(ids)
+    assert answer["choices"][0]["message"]["content"] == model.generate(ids, max_new_tokens=8).text
 
 
 def test_a_model_without_a_template_says_so(tiny):

@@ -1,12 +1,14 @@
 """Many requests at once. The scheduler is stepped by hand, so that nothing depends on timing."""
 
 import json
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gptkit.runtime.decoding.scheduler import Scheduler
+from gptkit.server import listen
 from tests.server.support import finish, serving, wait_until
 
 TEXT = "/v1/completions"
@@ -82,6 +84,49 @@ def test_a_full_queue_refuses_at_once_and_recovers(client, gate):
     assert client.send("/health").status == 200
     gate.open()
     assert [finish(most).status, finish(last).status, client.send(TEXT, short).status] == [200] * 3
+
+
+def unread(client, body):
+    """A socket on which a request has been sent, and which takes in little of the answer."""
+    raw, sock = json.dumps(body).encode(), socket.socket()
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+    sock.connect(("127.0.0.1", client.port))
+    head = f"POST {TEXT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(raw)}\r\n\r\n"
+    sock.sendall(head.encode() + raw)
+    return sock
+
+
+@pytest.fixture
+def small_buffers(monkeypatch):
+    """So that a short answer is enough to stall."""
+    bind = listen.bind
+
+    def small(*address):
+        listener = bind(*address)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1024)
+        return listener
+
+    monkeypatch.setattr(listen, "bind", small)
+
+
+WORDY = LONG | {"n": 20, "max_tokens": 100, "logprobs": 20, "stream": True}
+
+
+def test_places_are_freed_as_sequences_end_though_nobody_reads(model, small_buffers):
+    with serving(model, queue=20) as client, unread(client, WORDY):
+        wait_until(lambda: client.metric("gptkit_generated_tokens_total") == 2000)
+        wait_until(lambda: client.held() == (1, 0, 0))
+        assert len(client.complete("a", n=19, max_tokens=1)["choices"]) == 19
+        assert client.held() == (1, 0, 0)
+
+
+def test_a_stalled_reader_is_dropped(model, small_buffers, monkeypatch, caplog):
+    monkeypatch.setattr(listen, "STALL_SECONDS", 0.05)
+    with serving(model) as client, unread(client, WORDY):
+        wait_until(lambda: client.metric("gptkit_requests_total", route=TEXT))
+        assert client.metric("gptkit_requests_total", route=TEXT, status="499") == 1
+        wait_until(lambda: client.held() == (0, 0, 0))
+    assert not caplog.text
 
 
 def test_a_request_that_overflows_fails_alone(client, gate):

@@ -13,19 +13,20 @@ def unpacked(text):
     return np.frombuffer(base64.b64decode(text), "<f4")
 
 
-def test_embeddings_are_transformers_pooled_states(client, tiny):
+def test_embeddings_are_transformers_pooled_states_with_length_one(client, tiny):
     texts = [f"text {n} " * (1 + n % 17) for n in range(40)]  # several batches
-    states = [reference.run(tiny.reference, tiny.model.encode(text))[1] for text in texts]
-    answer = client.ok("/v1/embeddings", input=texts)
+    states = [reference.run(tiny.reference, tiny.model.encode(reference.END + x))[1] for x in texts]
+    answer = client.ok("/v1/embeddings", input=texts, dimensions=32)
     assert [each["index"] for each in answer["data"]] == list(range(40))
+    means = np.array([each[-1, 1:].mean(0) for each in states])
     found = [each["embedding"] for each in answer["data"]]
-    np.testing.assert_allclose(found, [each[-1].mean(0) for each in states], atol=1e-4)
-    assert answer["usage"]["prompt_tokens"] == sum(map(len, texts))
+    np.testing.assert_allclose(found, means / np.linalg.norm(means, axis=1)[:, None], atol=1e-5)
+    assert answer["usage"]["prompt_tokens"] == sum(1 + len(text) for text in texts)
 
-    options = {"layer": 1, "pooling": "last", "normalize": True, "encoding_format": "base64"}
-    [one] = client.ok("/v1/embeddings", input=tiny.model.encode(texts[3]), **options)["data"]
-    state = states[3][1, -1]
-    np.testing.assert_allclose(unpacked(one["embedding"]), state / np.linalg.norm(state), atol=1e-5)
+    options = {"layer": 1, "pooling": "last", "normalize": False, "encoding_format": "base64"}
+    ids = tiny.model.encode(texts[3])
+    [one] = client.ok("/v1/embeddings", input=ids, own_token_ids=True, **options)["data"]
+    np.testing.assert_allclose(unpacked(one["embedding"]), states[3][1, -1], atol=1e-4)
 
 
 def test_activations_are_transformers_states(client, tiny):

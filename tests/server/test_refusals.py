@@ -30,7 +30,7 @@ BAD_OPTIONS = [
     ({"prompt": "x " * 1_000_000}, "prompt", "160 tokens"),
     ({"prompt": ["a"] * 129}, "prompt", "limit is 128"),
     ({"prompt": ["a"] * 7, "n": 20}, "n", "140 choices"),
-    ({"max_tokens": 160}, "max_tokens", "context holds 160"),
+    ({"max_tokens": 160}, "max_tokens", "maximum context length is 160 tokens"),
     ({"max_tokens": -1}, "max_tokens", "0"),
     ({"max_tokens": "3"}, "max_tokens", "integer"),
     ({"n": 0}, "n", "1"),
@@ -46,7 +46,7 @@ BAD_OPTIONS = [
     ({"regex": "a", "response_format": {"type": "json_object"}}, None, "only one"),
     ({"response_format": {"type": "json_schema"}}, "response_format", "json_schema"),
     ({"suffix": "b"}, "suffix", "not supported"),
-    ({"best_of": 2}, "best_of", "1"),
+    ({"best_of": 2}, "best_of", "1 or `n`"),
     ({"\ud800": 1}, "\ud800", "not supported"),
     ({"stream_options": {"other": 1}}, "other", "not supported"),
     ({"steer": {"toward": "a", "away": "b", "layer": 9}}, None, "layer"),
@@ -61,7 +61,12 @@ BAD_REQUESTS = [(TEXT, GOOD | option, *rest) for option, *rest in BAD_OPTIONS] +
     (TEXT, b"[" * 100_000, None, "not JSON"),
     (TEXT, [], None, "JSON object"),
     (CHAT, {"messages": []}, "messages", "at least 1"),
-    (CHAT, {"messages": [USER], "tools": [{}]}, "tools", "not supported"),
+    (CHAT, {"messages": [USER], "tools": [{}]}, "tools", "Builtin Tools"),
+    (CHAT, {"messages": [USER], "tool_choice": "required"}, "tools", "not call tools"),
+    (CHAT, {"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "tool_calls", "not call"),
+    (CHAT, {"messages": [USER], "modalities": ["audio"]}, "modalities", 'except as ["text"]'),
+    (CHAT, {"messages": [USER], "add_generation_prompt": False}, None, "continue_final_message"),
+    (CHAT, {"messages": [USER], "min_tokens": 150}, "messages", "maximum context length is"),
     (CHAT, {"messages": [USER], "top_logprobs": 2}, None, "needs"),
     (CHAT, {"messages": [USER], "max_tokens": 2, "max_completion_tokens": 3}, None, "not both"),
     (CHAT, {"messages": [USER | {"role": "tool"}]}, "messages.0.role", "assistant"),
@@ -74,7 +79,10 @@ BAD_REQUESTS = [(TEXT, GOOD | option, *rest) for option, *rest in BAD_OPTIONS] +
     (CHAT, {"messages": [USER] * 30}, "messages", "160 tokens"),
     ("/v1/embeddings", {"input": ["a", ""]}, "input", "empty"),
     ("/v1/embeddings", {"input": ["a"] * 2049}, "input", "2,048"),
-    ("/v1/embeddings", {"input": "a", "dimensions": 8}, "dimensions", "not supported"),
+    ("/v1/embeddings", {"input": "a", "dimensions": 8}, "dimensions", "32 dimensions"),
+    ("/v1/embeddings", {"input": [[1, 2]]}, "input", "check_embedding_ctx_length=False"),
+    ("/v1/embeddings", {"input": [1, 2]}, "input", "own_token_ids"),
+    ("/v1/embeddings", {"input": "a" * 160}, "input", "maximum context length is 160"),
     ("/v1/embeddings", {"input": "a", "pooling": "max"}, None, "pooling"),
     ("/v1/activations", {"prompt": "a", "capture": "z"}, None, "hook_z"),
     ("/v1/activations", {"prompt": ["a", "b"], "capture": "*"}, "prompt", "limit is 1"),
@@ -115,7 +123,8 @@ def test_json_as_windows_tools_save_it(client):
 
 
 def test_unknown_routes_and_methods(client):
-    client.send("/v1/images", {}).error(404)
+    for path in ("/v1/images", "/chat/completions", "/v1/responses"):
+        assert "/v1/chat/completions" in client.send(path, {}).error(404)["message"]
     client.send(TEXT).error(405)
 
 

@@ -17,7 +17,7 @@ from gptkit.server.settings import MAX_ACTIVATIONS
 MAX_VIEW_TOKENS = 128
 
 
-class View(bodies.Edited):
+class View(bodies.Cached):
     prompt: object
     view: Literal["lens", "attention"]
 
@@ -46,6 +46,6 @@ async def view(service: Service, body: View, _: ExitStack) -> Response:
         from gptkit.server.workbench import views
 
         draw = views.lens if body.view == "lens" else views.attention
-        return json_response(draw(model, ids, edits))
+        return json_response(draw(model, ids, edits, service.salt(body)))
 
     return await service.one_pass(answer)

@@ -1,6 +1,6 @@
 """What the studies' views draw, for token ids and under edits, which no command can name."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -21,13 +21,13 @@ _scores = lru_cache(1)(score_heads)  # they do not depend on the text
 
 
 @lru_cache(1)
-def _read(model: Model, ids: tuple[int, ...], edits: tuple[Edit, ...]) -> Forward:
-    """The page asks for both views at once, and one pass serves them."""
+def _read(model: Model, ids: tuple[int, ...], edits: tuple[Edit, ...], salt: Hashable) -> Forward:
+    """The page asks for both views at once, and one pass serves those with an equal `salt`."""
     return model.forward(ids, attentions=True, edits=edits, logits="last")
 
 
-def lens(model: Model, ids: list[int], edits: Sequence[Edit]) -> dict[str, Any]:
-    tokenizer, out = model.tokenizer, _read(model, tuple(ids), tuple(edits))
+def lens(model: Model, ids: list[int], edits: Sequence[Edit], salt: Hashable) -> dict[str, Any]:
+    tokenizer, out = model.tokenizer, _read(model, tuple(ids), tuple(edits), salt)
     followed = int(out.logits[0, : tokenizer.size].argmax())
     readout = read_out(model, out.residual_stream, followed)
     shown = {followed, *np.unique(readout.top_ids).tolist()}
@@ -45,8 +45,10 @@ def lens(model: Model, ids: list[int], edits: Sequence[Edit]) -> dict[str, Any]:
     )._view_data()
 
 
-def attention(model: Model, ids: list[int], edits: Sequence[Edit]) -> dict[str, Any]:
-    out, scores = _read(model, tuple(ids), tuple(edits)), _scores(model)
+def attention(
+    model: Model, ids: list[int], edits: Sequence[Edit], salt: Hashable
+) -> dict[str, Any]:
+    out, scores = _read(model, tuple(ids), tuple(edits), salt), _scores(model)
     layer, head = divmod(int(scores.previous_token.argmax()), model.config.n_head)
     return Attention(
         origin=Origin.of("attention", model, model),

@@ -58,13 +58,24 @@ def test_both_views_show_the_model_with_its_head_silenced(client, tiny):
         np.testing.assert_allclose(weights, maps.ravel(), atol=1e-4)
 
 
+def test_views_share_a_pass_only_under_one_salt(client, model, monkeypatch):
+    passes, forward = [], model.forward
+    client.ok(VIEW, view="attention", prompt="Hi")  # the first also scores the heads
+    monkeypatch.setattr(model, "forward", lambda *x, **y: passes.append(1) or forward(*x, **y))
+    counts = []
+    for salt in ("mine", "mine", "yours", None, None):
+        client.ok(VIEW, view="attention", prompt="A secret", cache_salt=salt)
+        counts.append(len(passes))
+    assert counts == [1, 1, 2, 3, 4]
+
+
 def test_the_views_have_limits(client):
     def refusal(**body):
         return client.send(VIEW, {"view": "lens", "prompt": "Hi"} | body).error(400)["message"]
 
     assert len(client.ok(VIEW, view="attention", prompt="x" * 128)["tokens"]) == 128
     assert "up to 128 tokens, and the text has 129" in refusal(prompt="x" * 129)
-    assert "limit of 160 tokens" in refusal(prompt="x " * 500_000)
+    assert "length is 160 tokens" in refusal(prompt="x " * 500_000)
     assert "token id" in refusal(prompt=[999])
     assert "view" in refusal(view="pca")
     assert "not supported" in refusal(lens="lens.npz")

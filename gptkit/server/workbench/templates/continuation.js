@@ -75,7 +75,7 @@ class Continuation {
       call("v1/completions", { ...question, ...options }, signal),
       Array.isArray(question.prompt)
         ? { count: question.prompt.length }
-        : call("tokenize", { prompt: question.prompt }, signal).then((answer) => answer.json()),
+        : call("tokenize", { prompt: question.prompt, add_special_tokens: true }, signal).then((answer) => answer.json()),
     ]);
     const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
     for await (const events of eventsOf(response)) {

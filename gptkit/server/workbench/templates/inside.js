@@ -1,5 +1,8 @@
 // One of the studies' views, drawn from the server's numbers. Its menus are a part of the address.
 
+// Only this page's own questions share a pass, so that nobody else can tell what was asked.
+const SALT = crypto.getRandomValues(new Uint32Array(4)).join();
+
 class Inside {
   #wanted = [];
   #usual = []; // how the view sets its menus by itself
@@ -24,7 +27,7 @@ class Inside {
   }
 
   async #draw(question, signal) {
-    const data = await (await call("workbench/view", question, signal)).json();
+    const data = await (await call("workbench/view", { ...question, cache_salt: SALT }, signal)).json();
     signal.throwIfAborted();
     mount(this.drawn, this.kind, data);
     this.#usual = this.menus.map((menu) => menu.selectedIndex);
