@@ -21,6 +21,7 @@ from benchmarks.markdown import table
 from benchmarks.peers.contenders import CONTENDERS
 from benchmarks.peers.models import Models, version_of
 from benchmarks.script import Names, output_option, run_script
+from benchmarks.serving.fairness import SAMPLES, Wait, wait_in_crowd
 from benchmarks.serving.load import Request, run_load
 from benchmarks.serving.servers import gptkit_command, llama_command, started
 from gptkit.base.defaults import DEFAULT_MODEL
@@ -88,7 +89,7 @@ def main(
     text, chance = cycle(model.encode(prose)), random.Random(0)
     speeds: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in loads}
     firsts: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in loads}
-    checks = []
+    checks, crowded = [], []
 
     with ExitStack() as running:
         ports = {name: running.enter_context(started(words)) for name, words in commands.items()}
@@ -110,10 +111,15 @@ def main(
                     speeds[name][BATCH].append(_batch_speed(model, requests, load.clients))
                 latest = ", ".join(f"{who} {x[-1]:.0f}" for who, x in speeds[name].items())
                 log.info("Round %d, load %s: %s tokens/s", turn + 1, name, latest)
+            crowd, single = Load(1, 2).draw(text, chance)
+            crowded.append(wait_in_crowd(ports[OURS], crowd, single.prompt))
 
     about = describe_machine(threads)
-    page = "\n\n".join([_table(speeds, firsts), f"{about}.", *disturbance(checks)])
+    page = "\n\n".join(
+        [_table(speeds, firsts), _fairness(crowded), f"{about}.", *disturbance(checks)]
+    )
     results = {"about": about, "tokens_per_second": speeds, "first_token_seconds": firsts}
+    results["one_token_in_a_crowd"] = [wait._asdict() for wait in crowded]
     (output / "serving.json").write_text(json.dumps(results))
     (output / "serving.md").write_text(page + "\n")
     print(page)
@@ -126,6 +132,14 @@ def _batch_speed(model: gptkit.Model, requests: list[Request], size: int) -> flo
         done = model.generate_batch(prompts, max_new_tokens=requests[0].tokens, ignore_eos=True)
         tokens += sum(len(each.token_ids) for each in done)
     return tokens / (time.perf_counter() - start)
+
+
+def _fairness(waits: list[Wait]) -> str:
+    steps, seconds = max(x.steps for x in waits), np.median([x.seconds for x in waits])
+    return (
+        f"With one request of `n={SAMPLES}` running, another's single token took at most {steps} "
+        f"steps of the scheduler (the target is 3), and a median of {1000 * seconds:.0f} ms."
+    )
 
 
 def _table(
