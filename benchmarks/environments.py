@@ -125,5 +125,8 @@ WORDS_PROBABILITY = Environment(
     "wordsprobability", ("wordsprobability", "torch==2.13.0"), layered=True
 )
 HF_DATASETS = Environment("hf-datasets", ("datasets",), layered=True)
-# The server's clients. lm-eval needs no torch to drive one.
-CLIENTS = Environment("clients", ("openai", "lm-eval[api]==0.4.13"))
+# The server's clients. lm-eval's own `hf` model is the reference for its scores.
+CLIENTS = Environment(
+    "clients", ("openai", "lm-eval[api,hf]==0.4.13", "torch==2.13.0"), layered=True
+)
+FRAMEWORKS = Environment("frameworks", ("langchain-openai", "litellm"))
