@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from concurrent.futures import Future
+from functools import lru_cache, partial
 
 import numpy as np
-from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 from gptkit.bundle.tokenizer import Tokenizer
+from gptkit.runtime.decoding.mask_thread import MaskThread
 from gptkit.runtime.decoding.patterns import Pattern
 
 _MESSAGE_CHARS = 400
+_TOO_COSTLY = re.compile("^lexer error: too many|^Too many items")
 _INTERNAL = re.compile(r"^at \d+\(\d+\): |\n +\d+ \| start:.*|<state>.*", re.DOTALL)
 
 
@@ -20,23 +23,44 @@ class Grammar:
     """A processor that leaves only the tokens with which the text can still match."""
 
     def __init__(self, blank: LLMatcher, start: int, ends: Sequence[int]) -> None:
+        self.thread: MaskThread | None = None  # with one, a call needs `is_ready` to be true
         self._blank, self._start, self._ends = blank, start, ends
-        self._matcher: LLMatcher | None = None  # a row that waits its turn needs none yet
+        self._matcher: LLMatcher | None = None  # a sequence that waits its turn needs none yet
         self._consumed: list[int] = []
+        self._asked: list[int] = []  # the tokens that `_coming` follows
+        self._coming: Future[Array] | None = None
 
     def __call__(self, ids: list[int], logits: Array) -> Array:
-        matcher = self._after(ids)
-        allowed = np.frombuffer(matcher.compute_logit_bias(), np.uint8)[: len(logits)] != 0
-        _check(matcher)
-        allowed[[end for end in self._ends if end < len(logits)]] = matcher.is_accepting()
-        return np.where(allowed, logits, np.float32(-np.inf))
+        if not self.is_ready(ids):  # a draft model asks regardless, and then gives up its guess
+            raise GptkitError("The pattern's mask is not ready.")
+        allowed = self._coming.result() if self._coming else self._mask(ids)
+        return np.where(allowed[: len(logits)], logits, np.float32(-np.inf))
+
+    def is_ready(self, ids: list[int]) -> bool:
+        """Whether the mask that follows `ids` can be had without a wait. Asking starts the work."""
+        if self.thread is None:
+            return True
+        if self._coming is None or (self._coming.done() and self._asked != ids):
+            self._asked = list(ids)
+            self._coming = self.thread.start(partial(self._mask, self._asked))
+        return self._coming.done() and self._asked == ids
 
     def is_complete(self, ids: list[int]) -> bool:
         """Whether the text matches, and nothing can be added to it."""
         return self._after(ids).is_stopped()
 
     def copy(self) -> "Grammar":
-        return Grammar(self._blank, self._start, self._ends)
+        other = Grammar(self._blank, self._start, self._ends)
+        other.thread = self.thread
+        return other
+
+    def _mask(self, ids: list[int]) -> Array:
+        """[vocab + 1]: which tokens may follow `ids`."""
+        matcher = self._after(ids)
+        allowed: Array = np.frombuffer(matcher.compute_logit_bias(), np.uint8) != 0
+        _check(matcher)
+        allowed[[end for end in self._ends if end < len(allowed)]] = matcher.is_accepting()
+        return allowed
 
     def _after(self, ids: list[int]) -> LLMatcher:
         """The matcher, moved from wherever it was to the end of `ids`."""
@@ -78,7 +102,8 @@ def _blank_matcher(tokenizer: Tokenizer, pattern: Pattern) -> LLMatcher:
             grammar = LLMatcher.grammar_from_regex(text)
     except ValueError as error:
         raise GptkitError(f"The {name} cannot be used: {_brief(str(error))}") from None
-    matcher = LLMatcher(_vocabulary(tokenizer), grammar, log_level=0)
+    limits = LLParserLimits(verbose_errors=False)  # writing out its state would hold the GIL
+    matcher = LLMatcher(_vocabulary(tokenizer), grammar, log_level=0, limits=limits)
     _check(matcher, f"The {name} cannot be used")
     return matcher
 
@@ -92,6 +117,8 @@ def _brief(message: str) -> str:
     """llguidance's message, less the parts about its own grammar and state."""
     if message.startswith("NoExtension"):
         return "no token of this model can continue it."
+    if _TOO_COSTLY.search(message):
+        return "it is too complex. Lower its counts, or do not nest one repetition in another."
     return _INTERNAL.sub("", message).strip()[:_MESSAGE_CHARS]
 
 
