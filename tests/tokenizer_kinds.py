@@ -8,6 +8,7 @@ from functools import cache
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from gptkit.bundle.tokenizer import Tokenizer as Ours
+from gptkit.bundle.tokenizer_classes import apply_class
 
 WORDS = ["cat", "dog", "cats", "doghouse", "the", "it's", "a", "aaaa", "2024", "café", ",", "."]
 RARE = ["猫", "犬", "🙂", "ß"]  # no token of their own, where a tokenizer can spell them in bytes
@@ -100,4 +101,6 @@ def make(kind):
     library = Tokenizer(model)
     library.normalizer, library.pre_tokenizer, library.decoder = steps
     library.add_special_tokens(SPECIAL[1:])
-    return library, Ours(library.to_str(), library.get_vocab_size())
+    exported = Tokenizer.from_str(library.to_str())
+    apply_class(exported, "PreTrainedTokenizer", {})
+    return library, Ours(exported.to_str(), library.get_vocab_size())

@@ -1,21 +1,31 @@
 """The text that a view is about: its tokens, and what to call them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 from gptkit.analysis.labels import token_labels, visible
 from gptkit.base.errors import GptkitError
+from gptkit.bundle import Bundle
 from gptkit.bundle.tokenizer import Tokenizer
+from gptkit.runtime import prompts
 from gptkit.runtime.model import Model
 from gptkit.runtime.prompts import MAX_PROMPT_CHARS
 
 _PART = "⋯"
 
 
-def text_ids(model: Model, text: str, limit: int, view: str) -> list[int]:
-    """The ids of `text` as typed, if there are 1 to `limit` of them."""
-    huge = isinstance(text, str) and len(text) > MAX_PROMPT_CHARS
-    ids = [] if huge else model.encode(text)
+def text_ids(
+    model: Model,
+    text: str,
+    limit: int,
+    view: str,
+    encode: Callable[[Bundle, str], list[int]] = prompts.text_ids,
+) -> list[int]:
+    """The ids of `text`, by default as a prompt's, if it has any and there are at most `limit`."""
+    if not isinstance(text, str):
+        raise GptkitError(f"Expected text, not {type(text).__name__}.")
+    huge = len(text) > MAX_PROMPT_CHARS
+    ids = [] if huge or not text else encode(model.bundle, text)
     if huge or len(ids) > limit:
         size = f"over {MAX_PROMPT_CHARS:,} characters" if huge else f"{len(ids):,} tokens"
         raise GptkitError(f"The text has {size}, and {view} takes {limit:,} tokens. Shorten it.")
@@ -25,14 +35,17 @@ def text_ids(model: Model, text: str, limit: int, view: str) -> list[int]:
 
 
 def one_token(model: Model, name: str, text: str) -> int:
-    """The id of `text`, the value of the option `name`, which must be a single token."""
-    ids = model.encode(text)
+    """The id of the option `name`'s `text`, which must be one token where it follows a text."""
+    if not isinstance(text, str):
+        raise GptkitError(f"The {name} must be text, not {type(text).__name__}.")
+    encode = model.tokenizer.encode_continuation
+    ids = encode(text)
     if len(ids) == 1:
         return ids[0]
     pieces = " ".join(token_labels(model.tokenizer, ids[:8]))
     if not ids:
         advice = "it is empty."
-    elif " " not in text and len(model.encode(f" {text}")) == 1:
+    elif " " not in text and len(encode(f" {text}")) == 1:
         advice = f"it is {len(ids)}: {pieces}. With a space before it, it is one."
     else:
         advice = f"it is {len(ids):,}, beginning {pieces}. Give the first of them."

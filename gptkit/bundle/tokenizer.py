@@ -12,6 +12,7 @@ import tokenizers
 from gptkit.base.errors import GptkitError
 from gptkit.bundle import tokenizer_variants as variants
 from gptkit.bundle.chunks import encode_in_parts
+from gptkit.bundle.tokenizer_classes import infer_class
 
 _FALLBACK = re.compile("<0x([0-9A-Fa-f]{2})>")
 _NEVER_IN_UTF8 = (0xC0, 0xC1, *range(0xF5, 0x100))
@@ -23,6 +24,7 @@ class Tokenizer:
 
     def __init__(self, definition: str, rows: int) -> None:
         self._inner = tokenizers.Tokenizer.from_str(definition)
+        infer_class(self._inner)
         # A training script's settings are saved with its tokenizer, and would cut prompts short.
         self._inner.no_truncation()
         self._inner.no_padding()

@@ -95,7 +95,7 @@ def test_2000_words_keep_their_order_and_their_labels_apart(tiny):
     words = {f"{number * 7919 % 2003}": f"group {number % 11}" for number in range(2000)}
     result = pca(words, tiny.model)
     np.testing.assert_allclose(
-        result.vectors[::199], tiny.model.embed(list(words)[::199]), atol=1e-4
+        result.vectors[::199], tiny.model.embed(list(words)[::199], start_token=False), atol=1e-4
     )
     assert np.shape(result.to_dict()["loadings"]) == (2000, 10)
     for axes in result.figure().axes:

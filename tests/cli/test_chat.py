@@ -106,6 +106,47 @@ def test_a_template_stays_in_its_sandbox(chatty, monkeypatch, template, said):
     assert messages == MESSAGES
 
 
+@pytest.mark.parametrize(
+    ("template", "said"),
+    [
+        (
+            "{% set n = range(99999) %}{% for a in n %}{% for b in n %}{% endfor %}{% endfor %}",
+            "ran for over",
+        ),
+        (
+            "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}"
+            "{{ f(60) }}",
+            "ran for over",
+        ),
+        (
+            "{% set n = namespace(s='ab') %}{% for a in range(60) %}{% set n.s = n.s ~ n.s %}"
+            "{% endfor %}",
+            "dialogue has over|ran for over",
+        ),
+        ("{{ 'ab' * 10 ** 11 }}", "dialogue has over"),
+        ("{{ 9 ** (9 ** 11) }}", "too large"),
+    ],
+)
+def test_a_template_that_would_not_end_is_stopped(chatty, monkeypatch, template, said):
+    monkeypatch.setitem(vars(chatty[0].bundle), "chat_template", template)
+    monkeypatch.setattr("gptkit.runtime.sandbox.MAX_SECONDS", 0.05)
+    with pytest.raises(GptkitError, match=said):
+        chatty[0].chat(MESSAGES)
+
+
+def test_a_typed_special_token_stays_text(chatty):
+    model, typed = chatty[0], "a<|endoftext|>"
+    [line] = chat(model, "--json", typed).stdout.splitlines()
+    assert json.loads(line)["prompt_ids"].count(256) == 1  # the template's own
+    assert typed in model.decode(json.loads(line)["prompt_ids"])
+
+
+def test_a_last_message_that_the_template_drops_cannot_be_continued(chatty, monkeypatch):
+    monkeypatch.setitem(vars(chatty[0].bundle), "chat_template", "{{ messages[0].content }}")
+    with pytest.raises(GptkitError, match="cannot be continued"):
+        chatty[0].chat(MESSAGES, continue_final_message=True)
+
+
 def test_each_line_is_a_turn_that_sees_those_before(chatty):
     model, messages = chatty[0], [{"role": "system", "content": "Be brief"}]
     for line in ("One", "Two"):

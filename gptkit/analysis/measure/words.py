@@ -31,12 +31,13 @@ def check_layer(model: Model, layer: object) -> Layer:
 
 
 def encode_word(model: Model, word: str) -> list[int]:
-    """A word's ids, as typed."""
+    """A word's ids, as typed. One that brings its own space is given no other."""
     if isinstance(word, str) and len(word) > MAX_WORD_CHARS:
         raise GptkitError(
             f"{word[:20]!r}... has {len(word):,} characters, and a word may have {MAX_WORD_CHARS}."
         )
-    if not (ids := model.encode(word)):
+    spaced = isinstance(word, str) and word.startswith(" ")
+    if not (ids := model.tokenizer.encode_continuation(word) if spaced else model.encode(word)):
         raise GptkitError(f"The word {word!r} has no tokens. Give one with letters in it.")
     if len(ids) >= model.config.n_positions:  # a start token needs room too
         raise GptkitError(

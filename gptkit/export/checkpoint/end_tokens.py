@@ -8,7 +8,7 @@ import tokenizers
 
 from gptkit.architecture.config import Config
 from gptkit.base.progress import log
-from gptkit.export.checkpoint.tokenizer_formats import END
+from gptkit.bundle.tokenizer_settings import END
 from gptkit.export.checkpoint.vocabulary import Vocabulary
 
 
@@ -47,10 +47,4 @@ def with_end_tokens(config: Config, settings: Mapping[str, Any], vocabulary: Voc
         return ids
 
     starts, ends = settle("bos_token", "start", 1), settle("eos_token", "end", None)
-    if starts and tokenizer.encode("").ids[:1] == starts:
-        log.info(
-            "transformers puts %s before each text for this model, and gptkit does not. "
-            "Begin a prompt with it to get the same text.",
-            tokenizer.id_to_token(starts[0]),
-        )
     return replace(config, bos_token_id=next(iter(starts), None), eos_token_ids=tuple(ends))

@@ -9,10 +9,10 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers
 
 from gptkit.base.errors import GptkitError
 from gptkit.base.extras import missing_extra
+from gptkit.bundle.tokenizer_settings import END
 from gptkit.export.checkpoint.pickle_file import read_pickle
 from gptkit.export.checkpoint.source import Source
 
-END = "<|endoftext|>"
 BERT_ROLES = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
 
 

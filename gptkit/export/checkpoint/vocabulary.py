@@ -7,7 +7,9 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
-from gptkit.bundle.tokenizer_settings import ROLES, special_tokens
+from gptkit.bundle.layout import MANIFEST
+from gptkit.bundle.tokenizer_classes import apply_class, infer_class, set_template
+from gptkit.bundle.tokenizer_settings import END, ROLES, special_tokens
 from gptkit.export.checkpoint import tokenizer_formats as formats
 from gptkit.export.checkpoint.chat_template import read_chat_templates
 from gptkit.export.checkpoint.source import Source
@@ -24,7 +26,7 @@ _LAYOUTS = (
     "sentencepiece*.model",
 )
 # The start and end tokens of a tokenizer that does not say, the likelier last.
-_USUAL = ({"bos_token": "<s>", "eos_token": "</s>"}, dict.fromkeys(ROLES[:2], formats.END))
+_USUAL = ({"bos_token": "<s>", "eos_token": "</s>"}, dict.fromkeys(ROLES[:2], END))
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _MOST_PADDING = 1024
 _NAME_ONE = (
@@ -99,18 +101,24 @@ def _read(source: Source, file: str, settings: dict[str, Any]) -> tuple[Tokenize
         prefix = file.removesuffix(pair[0]).removesuffix(pair[1])
         tokenizer = formats.from_merges(source, *(prefix + name for name in pair))
     elif file.endswith(".txt") and kind in ("", "BertTokenizer"):
-        settings = formats.BERT_ROLES | settings
+        kind, settings = "BertTokenizer", formats.BERT_ROLES | settings
         unknown = special_tokens(settings)["unk_token"]
         tokenizer = formats.from_word_pieces(source.text(file), unknown, settings)
     elif file.endswith((".txt", ".model")):
         for companion in filter(source.has, (_ADDED, _SPECIAL)):
             source.path(companion)
         tokenizer, roles = formats.from_transformers(source.path(file), kind)
+        apply_class(tokenizer, "", settings)  # transformers has applied its own
         return tokenizer, roles | settings
     else:
         source.json(file)  # for its account of what is wrong
         tokenizer = Tokenizer.from_str(source.text(file))
     _apply_settings(tokenizer, settings, source)
+    if pair and settings.get("add_bos_token"):  # beside a tokenizer.json, transformers ignores it
+        set_template(tokenizer, f"{special_tokens(settings).get('bos_token', END)} $A")
+    if source.has(MANIFEST):
+        infer_class(tokenizer)
+    apply_class(tokenizer, kind, settings)
     return tokenizer, settings
 
 

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from tokenizers import Tokenizer, models, processors
+from tokenizers import Tokenizer, models
 
 from gptkit.architecture.config import Config
 from gptkit.export.checkpoint.end_tokens import with_end_tokens
@@ -54,11 +54,3 @@ def test_a_fine_tune_ends_at_its_own_token(tmp_path, family, left, caplog):
     assert f"end token, id {left}, is not the tokenizer's. Using '</s>'" in caplog.text
     written = json.loads((model.bundle.folder / "generation_config.json").read_text())
     assert written["eos_token_id"] == tokenizer.eos_token_id
-
-
-def test_a_start_token_that_transformers_would_add_is_mentioned(folder, cli, tmp_path):
-    assert "before each text" not in cli("export", folder, "-o", tmp_path / "plain").stderr
-    tokenizer, start = Tokenizer.from_file(str(folder / "tokenizer.json")), (tiny.END, 256)
-    tokenizer.post_processor = processors.TemplateProcessing(f"{tiny.END} $A", None, [start])
-    tokenizer.save(str(folder / "tokenizer.json"))
-    assert f"{tiny.END} before each text" in cli("export", folder, "-o", tmp_path / "out").stderr
