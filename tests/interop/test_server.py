@@ -265,10 +265,11 @@ def refusal(call):
         return error.message
 
 greedy = dict(temperature=0, max_tokens=8)
-first = chat.invoke("Hi")
+first = chat.invoke("Hi", **greedy)
 found = dict(
-    texts=[chat.invoke("Hi", **greedy).content, "".join(x.content for x in chat.stream("Hi", **greedy))],
+    texts=[first.content, "".join(x.content for x in chat.stream("Hi", **greedy))],
     read=chat.invoke([HumanMessage("Hi", name="Ines"), first, "ten"]).usage_metadata["input_tokens"],
+    ending=chat.invoke("Hi").response_metadata["finish_reason"],
     completed=OpenAI(**server).invoke("Ines", **greedy),
     parsed=chat.with_structured_output(Answer).invoke("Hi").thing,
     vector=embeddings.embed_documents(["ten", "Ines buys"])[1],
@@ -283,7 +284,7 @@ found = dict(
     assert found["texts"] == [model.chat(HI, max_new_tokens=8).text] * 2
     assert found["read"] > len(model.prompt_ids(model.chat_prompt(HI)))
     assert found["completed"] == model.generate("Ines", max_new_tokens=8).text
-    assert found["parsed"] == "pens"
+    assert found["parsed"] == "pens" and found["ending"] in ("stop", "length")
     np.testing.assert_allclose(found["vector"], unit_vector(llama, "Ines buys"), atol=1e-5)
     assert "check_embedding_ctx_length=False" in found["ids"]
     assert "does not call tools" in found["tools"]
