@@ -4,12 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gptkit.architecture import activations, block
 from gptkit.architecture.config import Config
+from gptkit.architecture.numpy_ops import NumpyOps
 from gptkit.base.arrays import Array, Weights
 from gptkit.base.errors import GptkitError
 from gptkit.bundle.layout import MEAN_ROW, ROTARY
+from gptkit.graphs.onnx_ops import MAX_FP16_SCORE
 
 Tensors = Iterator[tuple[str, Array]]
+
+_TRIAL_TOKENS = 32
 
 
 def fp32_tensors(config: Config, weights: Weights) -> Tensors:
@@ -20,6 +25,7 @@ def fp32_tensors(config: Config, weights: Weights) -> Tensors:
 
 def fp16_tensors(config: Config, weights: Weights) -> Tensors:
     """GPT-2's logits lie near -100, where fp16 is coarse, so the head is centred first."""
+    _check_attention_fits_fp16(config, weights)
     mean = mean_row(weights[config.unembedding])
     yield MEAN_ROW, mean[:, None]
     for name, tensor in fp32_tensors(config, weights):
@@ -28,6 +34,29 @@ def fp16_tensors(config: Config, weights: Weights) -> Tensors:
         elif name == "wpe.weight" and config.tie_word_embeddings:
             tensor = tensor + mean  # gives back what the tied embedding lost
         yield name, _to_half(name, tensor)
+
+
+class _LargestScore(NumpyOps):
+    """A pass that notes the size of the largest attention score."""
+
+    largest = 0.0
+
+    def tap(self, activation: str, x: Array) -> Array:
+        if activation.endswith(activations.SCORES):
+            self.largest = max(self.largest, float(np.abs(np.tril(x)).max()))
+        return x
+
+
+def _check_attention_fits_fp16(config: Config, weights: Weights) -> None:
+    """Huge scores come of a part that all queries and keys share, so any tokens show them."""
+    length = min(_TRIAL_TOKENS, config.n_positions)
+    ops = _LargestScore(config, weights, range(length))
+    block.transformer(ops, np.random.default_rng(0).integers(config.vocab_size, size=length))
+    if ops.largest > MAX_FP16_SCORE:
+        raise GptkitError(
+            f"This model's attention scores reach {ops.largest:,.0f}. Past {MAX_FP16_SCORE:,}, "
+            "fp16 is too coarse to tell them apart, and would attend to wrong tokens. Use fp32."
+        )
 
 
 def unquantised_tensors(config: Config, weights: Weights) -> Tensors:

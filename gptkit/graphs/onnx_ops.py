@@ -16,6 +16,10 @@ from gptkit.graphs.spec import Form, Tensor, always_captured
 
 _AFTER_ATTENTION = ("hook_z", "hook_result")
 
+# Past this, fp16 skips whole numbers. A softmax in fp32 would not help: rounding the queries and
+# the keys has already moved the scores as far.
+MAX_FP16_SCORE = 2048
+
 
 class OnnxOps(Ops[Value]):
     def __init__(self, kernels: FloatKernels) -> None:
@@ -27,6 +31,10 @@ class OnnxOps(Ops[Value]):
 
     def tap(self, activation: str, x: Value) -> Value:
         g, shape = self.g, self._shape(activation)
+        if self.dtype == np.float16 and activation.endswith(activations.SCORES):
+            pattern = activation.replace(activations.SCORES, activations.PATTERN)
+            if self.is_tapped(activation) or self.is_tapped(pattern):
+                x = self._nan_if_too_coarse(x)
         if activation in self.graph.edited:
             keep, add = Tensor.edit(activation)
             kept = g.op("Where", g.input(keep, bool, shape), x, g.constant(0, self.dtype))
@@ -129,6 +137,13 @@ class OnnxOps(Ops[Value]):
         """Cosines and sines: [batch, tokens, 1, pairs]."""
         rows = (self.kernels.look_up(table, self._positions) for table in ROTARY)
         return [self.g.reshape(part, 0, 0, 1, -1) for part in rows]
+
+    def _nan_if_too_coarse(self, scores: Value) -> Value:
+        """So that a map which fp16 cannot hold is an error, and not wrong numbers."""
+        g = self.g
+        too_large = g.op("Greater", g.op("Abs", scores), g.constant(MAX_FP16_SCORE, self.dtype))
+        seen = g.op("GreaterOrEqual", self.past.bias, g.constant(0, self.dtype))
+        return g.op("Where", g.op("And", too_large, seen), g.constant(np.nan, self.dtype), scores)
 
     def _heads_first(self, x: Value, heads: int) -> Value:
         apart = self.g.reshape(x, 0, 0, heads, self.config.head_size)

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from gptkit.architecture import activations
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
+from gptkit.base.errors import GptkitError
 from gptkit.graphs.spec import Tensor, masked_score
 from gptkit.runtime.backends.ort.backend import OrtBackend
 from gptkit.runtime.backends.protocol import Feed
@@ -30,6 +31,10 @@ def captured(config: Config, name: str, row: Array, feed: Feed) -> Array:
         own = row[:count].reshape(count, *activations.features(config)[name])
         return own.astype(np.float32, copy=False)
     own = row[:, :count, : start + count].astype(np.float32, copy=False)
+    if row.dtype == np.float16 and np.isnan(own).any():
+        raise GptkitError(
+            f"The attention scores are too large for fp16 to give {name}. Use the model in fp32."
+        )
     if name.endswith(activations.SCORES):  # they are tapped before the mask, which no edit lifts
         hidden = ~np.tri(count, start + count, start, bool) | (own == _knocked_out(row.dtype))
         np.copyto(own, -np.inf, where=hidden)
