@@ -24,7 +24,8 @@ class Patch:
     """Set the activation `name` to `value`, or `add` that to it, at some positions and heads.
 
     `value` is broadcast over the chosen part. An array for all positions or all heads, as
-    `forward` captures it, gives its chosen part. A negative position counts from the prompt's end.
+    `forward` captures it, gives its chosen part, and leaves new tokens alone. A negative position
+    counts from the prompt's end.
     """
 
     name: str
@@ -135,20 +136,33 @@ def _fit(patch: Patch, config: Config, length: int, limit: int) -> Change:
     given = _numbers(patch, f"The value for {name} must be finite numbers.")
 
     values = given.reshape((1,) * (3 - given.ndim) + given.shape)
-    if is_map or _is_by_position(name, given, count, len(heads), length, positions):
+    if given.ndim == 2 and has_heads and not is_map:
+        by_position = _is_by_position(patch, len(given), count, len(heads), length, positions)
+    else:
+        by_position = given.ndim >= 2
+    if is_map or (by_position and given.ndim == 2):
         values = values.swapaxes(0, 1)
     values = _part(name, "heads", values.swapaxes(0, 1), heads, count).swapaxes(0, 1)
-    if positions is not None:
+
+    # A single row serves every position, unless the prompt is one token and so that row is its own.
+    repeats = len(values) == 1 and not (by_position and length == 1)
+    if positions is None:
+        if not repeats and length <= len(values) <= limit:
+            positions = np.arange(len(values))
+    elif not repeats:
+        if len(values) == length and _runs_past_prompt(patch.positions, positions, length):
+            positions = positions[positions < length]
         values = _part(name, "positions", values, positions, length)
-    elif len(values) != 1 and length <= len(values) <= limit:
-        positions = np.arange(len(values))
 
     columns = length if is_map else own[-1]
     shape = (1 if positions is None else len(positions), len(heads))
-    fits = given.ndim <= 2 + has_heads and values.shape[-1] in (1, columns)
-    if not fits or any(
-        size not in (1, full) for size, full in zip(values.shape, shape, strict=False)
-    ):
+    fits = (
+        given.ndim <= 2 + has_heads
+        and (repeats or len(values) == shape[0])
+        and values.shape[1] in (1, len(heads))
+        and values.shape[2] in (1, columns)
+    )
+    if not fits:
         rows = length if positions is None else len(positions)
         axes = (len(heads), rows) if is_map else (rows, len(heads))[: 1 + has_heads]
         raise GptkitError(
@@ -156,7 +170,15 @@ def _fit(patch: Patch, config: Config, length: int, limit: int) -> Change:
             f"that it replaces: {[*axes, columns]}."
         )
     values = np.broadcast_to(values, (*shape, values.shape[2]))
-    return Change(name, positions, heads, values, values.shape[2] == 1, bool(patch.add))
+    all_columns = given.ndim == 0 or values.shape[2] != columns
+    return Change(name, positions, heads, values, all_columns, bool(patch.add))
+
+
+def _runs_past_prompt(asked: Indices, positions: Array, length: int) -> bool:
+    """Whether a slice starts in the prompt, and was not sized for a value of `length` rows."""
+    if not isinstance(asked, slice) or not (positions < length).any():
+        return False
+    return asked.stop is None or len(positions) != length
 
 
 def _part(name: str, axis: str, values: Array, chosen: Array, count: int) -> Array:
@@ -175,17 +197,19 @@ def _part(name: str, axis: str, values: Array, chosen: Array, count: int) -> Arr
 
 
 def _is_by_position(
-    name: str, given: Array, heads: int, chosen: int, length: int, positions: Array | None
+    patch: Patch, rows: int, heads: int, chosen: int, length: int, positions: Array | None
 ) -> bool:
-    """Whether `given` is a matrix with a row for each position, rather than for each head."""
-    if given.ndim != 2 or chosen != 1:
+    """Whether a matrix of `rows` has one for each position, rather than for each head."""
+    if chosen != 1:
         return False
-    if heads == 1 or len(given) != heads:
+    if rows != heads:
         return True
+    if heads == 1:
+        return patch.heads is not None
     if heads == length or (positions is not None and heads == len(positions)):
         raise GptkitError(
-            f"The value for {name} has {heads} rows, which may be its positions or its heads. "
-            "Give it all three axes: [positions, heads, features]."
+            f"The value for {patch.name} has {heads} rows, which may be its positions or its "
+            "heads. Give it all three axes: [positions, heads, features]."
         )
     return False
 

@@ -77,6 +77,7 @@ SHAPES = {
         np.s_[2:, ::2],
         noise(7, 4, 8)[2:, ::2],
     ),
+    "one row for all": (Patch(STREAM, noise(1, 32)), ALL, noise(1, 32)),
     "a list": (Patch(STREAM, noise(32).tolist(), -2), -2, noise(32)),
     "one head's map": (Patch(PATTERN, np.eye(7), heads=2), 2, np.eye(7)),
     "a map's row": (Patch(PATTERN, noise(7), -1), np.s_[:, -1], noise(7)),
@@ -158,6 +159,52 @@ def test_generation(each_family, case):
     assert done.token_ids == logits[6:-1].argmax(-1).tolist()
     assert relative_error(done.hidden_states[-1], found["ln_final.hook_out"]) < 1e-5
     assert each_family.model.generate(PROMPT, **options).token_ids == done.token_ids
+
+
+def states_while_generating(model, prompt, *edits):
+    options = {"max_new_tokens": 6, "ignore_eos": True, "hidden_states": True}
+    return model.generate(prompt, edits=edits, **options).hidden_states
+
+
+@pytest.mark.parametrize("positions", [None, -1, np.s_[:], np.s_[-1:], np.s_[:99]])
+@pytest.mark.parametrize("prompt", [PROMPT[:1], PROMPT], ids=["one token", "several"])
+def test_a_prompts_own_activations_change_nothing(each_family, prompt, positions):
+    model, names = each_family.model, ["hook_embed", "blocks.1.*"]
+    own = model.forward(prompt, capture=names).activations
+    wholes = [Patch(name, value, positions) for name, value in own.items()]
+    parts = [
+        Patch(Z, own[Z], positions, heads=[0, 2]),
+        Patch(Z, own[Z][:, 1], positions, heads=1),
+        Patch(PATTERN, own[PATTERN][1], positions, heads=1),
+    ]
+    found = states_while_generating(model, prompt, *wholes, *parts)
+    assert relative_error(found, states_while_generating(model, prompt)) < 1e-5
+
+
+AFTER_ONE_TOKEN = {
+    "a number": (Patch(Z, 2), ALL, 2),
+    "a vector": (Patch(STREAM, noise(32)), ALL, noise(32)),
+    "a vector for one head": (Patch(Z, noise(8), heads=1), np.s_[:, 1], noise(8)),
+    "a mean for each head": (Patch(Z, noise(4, 8)), ALL, noise(4, 8)),
+    "a whole capture": (Patch(STREAM, noise(1, 32)), np.s_[:1], noise(1, 32)),
+    "a row for a new position": (Patch(STREAM, noise(1, 32), [3]), np.s_[[3]], noise(1, 32)),
+    "whole rows of a map": (Patch(PATTERN, 0.3), ALL, 0.3),
+    "the prompt's column": (Patch(SCORES, [5]), np.s_[..., :1], 5),
+}
+
+
+@pytest.mark.parametrize("case", AFTER_ONE_TOKEN)
+def test_generation_after_one_token(tiny, case):
+    patch, index, value = AFTER_ONE_TOKEN[case]
+    options = {"max_new_tokens": 6, "ignore_eos": True, "hidden_states": True}
+    done = tiny.model.generate([5], edits=[patch], **options)
+    found = run_hooked(tiny.reference, [5, *done.token_ids], assign(patch.name, index, value))[1]
+    assert relative_error(done.hidden_states[-1], found["ln_final.hook_out"]) < 1e-5
+
+
+def test_one_tokens_capture_is_not_stretched_over_positions_that_it_lacks(tiny):
+    with pytest.raises(GptkitError, match=r"shape \[1, 32\].*\[2, 32\]"):
+        tiny.model.generate([5], edits=[Patch(STREAM, noise(1, 32), [0, 2])])
 
 
 def test_a_long_prompt_is_patched_in_each_of_its_parts(make_tiny):
