@@ -38,9 +38,10 @@ OLDER = {
 }
 # Those that are spliced into GPT-2, with what SAELens is to do to its weights first.
 SPLICED = {
-    "raw": ("blocks.6.hook_resid_pre", False),
-    "centred": ("blocks.6.hook_resid_pre", True),
-    "heads": ("blocks.5.attn.hook_z", False),
+    "raw": ("blocks.6.hook_resid_pre", []),
+    "centred": ("blocks.6.hook_resid_pre", ["center_writing_weights"]),
+    "heads": ("blocks.5.attn.hook_z", []),
+    "folded": ("blocks.5.attn.hook_z", ["fold_ln", "center_writing_weights", "fold_value_biases"]),
 }
 
 CLIENT = """
@@ -71,8 +72,8 @@ for name in [*made, *older]:
     sae = SAE.load_from_disk(folder / name, dtype="float32")
     np.savez(folder / f"{name}.npz", **run(sae, 1 + torch.randn(9, 32)))
 
-for name, (hook, centre) in spliced.items():
-    processing = {"center_writing_weights": centre}
+for name, (hook, options) in spliced.items():
+    processing = dict.fromkeys(options, True)
     reshape = "hook_z" if "hook_z" in hook else "none"
     make(name, 768, 0.05, hook, {"model_from_pretrained_kwargs": processing},
          architecture="standard", reshape_activations=reshape)

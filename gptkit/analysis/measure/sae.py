@@ -30,6 +30,9 @@ class SAE:
     normalisation: str
     centre: bool  # whether it was trained on states less their mean over the width
     centre_given: bool  # Internal: by the user, and not by the file
+    folds_value_bias: bool  # Internal: whether it was trained on values less their bias
+    folds_norm: bool  # Internal: whether that bias included the norm's
+    value_bias: Array | float | None  # Internal: None until the model is known
     start_token: bool  # whether its training texts began with one
     context: int | None  # their length
     model_name: str | None
@@ -52,8 +55,28 @@ class SAE:
         flag = "centre" if self.centre else "no_centre"
         return {"sae": self.source, flag: self.centre_given}
 
-    def fitted_to(self, config: Config) -> "SAE":
-        """Internal: refuse a model that it cannot belong to."""
+    def fitted_to(self, model: Model) -> "SAE":
+        """Internal: with what depends on the model. Refuses one that it cannot belong to."""
+        self._check_fit(model.config)
+        # TransformerLens never centres a model whose norms would feel it.
+        centre = self.centre and (self.centre_given or not model.config.rms_norm)
+        value_bias = self._value_bias(model) if self.folds_value_bias else 0.0
+        return replace(self, centre=centre, value_bias=value_bias)
+
+    def _value_bias(self, model: Model) -> Array:
+        """[width]: what TransformerLens moved out of the values, and so out of their mixtures."""
+        config, weights = model.config, model.bundle.weights()
+        block = f"h.{self.hook.split('.')[1]}"
+        matrix = weights[f"{block}.attn.c_attn.weight"]
+        bias = weights.get(f"{block}.attn.c_attn.bias", np.zeros_like(matrix[0]))
+        if self.folds_norm and f"{block}.ln_1.bias" in weights:
+            bias = bias + weights[f"{block}.ln_1.bias"] @ matrix
+        by_head = bias.reshape(-1, config.head_size)[-config.n_kv_head :]  # values come last
+        heads, _ = activations.features(config)[self.hook]
+        own: Array = self.inputs(np.repeat(by_head, heads // config.n_kv_head, axis=0)[None])[0]
+        return own
+
+    def _check_fit(self, config: Config) -> None:
         if self.hook not in activations.matching(config, self.hook) or activations.is_map(
             self.hook
         ):
@@ -70,18 +93,16 @@ class SAE:
                 f"The SAE reads {self.width:,} numbers a token, and this model's {self.hook} has "
                 f"{width:,}.{made_for} Choose its model with -m."
             )
-        # TransformerLens never centres a model whose norms would feel it.
-        return replace(self, centre=False) if config.rms_norm and not self.centre_given else self
 
     def encode(self, x: Array) -> Array:
         """[tokens, ...] -> [tokens, features]"""
-        return self._features(self._standardise(self.inputs(x))[0])
+        return self._features(self._standardise(x)[0])
 
     def decode(self, features: Array, x: Array) -> Array:
         """[tokens, features] -> [tokens, width]. What `x` lost on its way in is put back."""
-        _, scale, mean = self._standardise(self.inputs(x))
-        decoded: Array = (features @ self.tensors["W_dec"] + self.tensors["b_dec"]) * scale + mean
-        return decoded
+        _, scale, shift = self._standardise(x)
+        decoded: Array = features @ self.tensors["W_dec"] + self.tensors["b_dec"]
+        return decoded * scale + shift
 
     def inputs(self, x: Array) -> Array:
         """[tokens, ...] -> [tokens, width]: the part of the activation that it reads."""
@@ -95,7 +116,10 @@ class SAE:
     def steer(self, model: Model, feature: int, strength: float) -> Patch:
         """An edit that adds `strength` times the feature's direction, at every position."""
         vector = check_number("strength", strength, -1e6, 1e6) * self.direction(feature)
-        return replace(self.fitted_to(model.config).patch(model, vector[None]), add=True)
+        self._check_fit(model.config)
+        if self.head is None:
+            vector = vector.reshape(activations.features(model.config)[self.hook])
+        return Patch(self.hook, vector, heads=self.head, add=True)
 
     def patch(self, model: Model, values: Array, positions: list[int] | None = None) -> Patch:
         """An edit that puts `values` [positions, width] in place of what it reads."""
@@ -103,19 +127,28 @@ class SAE:
         shaped = values.reshape(len(values), *([-1] if shape[1:] else []), shape[-1])
         return Patch(self.hook, shaped, positions, self.head)
 
-    def _standardise(self, x: Array) -> tuple[Array, Array | float, Array | float]:
-        """`x` as it was trained on, and the scale and the mean that lead back from there."""
-        by_layer_norm = self.normalisation == "layer_norm"
-        mean = x.mean(-1, keepdims=True) if self.centre or by_layer_norm else 0.0
-        x = x - mean
-        if by_layer_norm:
-            deviation = x.std(-1, ddof=1, keepdims=True)
-            return x / (deviation + _LAYER_NORM_EPSILON), deviation, mean
+    def as_trained(self, x: Array) -> Array:
+        """Internal: its `inputs` as the model that it was trained on had them."""
+        if self.value_bias is None:
+            raise GptkitError(
+                f"This SAE was trained on {self.hook} less the model's value biases, so it needs "
+                "them. Load it with load_sae(source, model=model)."
+            )
+        x = self.inputs(x) - self.value_bias
+        return x - x.mean(-1, keepdims=True) if self.centre else x
+
+    def _standardise(self, captured: Array) -> tuple[Array, Array | float, Array]:
+        """What the encoder reads, and the scale and the shift that lead back from there."""
+        x = self.as_trained(captured)
+        shift = self.inputs(captured) - x
+        if self.normalisation == "layer_norm":
+            mean, deviation = x.mean(-1, keepdims=True), x.std(-1, ddof=1, keepdims=True)
+            return (x - mean) / (deviation + _LAYER_NORM_EPSILON), deviation, shift + mean
         if self.normalisation == "constant_norm_rescale":
             scale = np.sqrt(np.square(x).mean(-1, keepdims=True))
             scale[scale == 0] = 1
-            return x / scale, scale, mean
-        return x, 1.0, mean
+            return x / scale, scale, shift
+        return x, 1.0, shift
 
     def _features(self, x: Array) -> Array:
         tensors = self.tensors

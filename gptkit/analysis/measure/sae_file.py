@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from gptkit.analysis.measure.sae import SAE
+from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.base.arrays import Array
-from gptkit.base.checks import check_choice, check_int
+from gptkit.base.checks import check_choice, check_int, check_number
 from gptkit.base.errors import GptkitError
 from gptkit.export.checkpoint.safetensors_file import read_safetensors
 from gptkit.export.checkpoint.source import Folder
@@ -21,6 +22,7 @@ from gptkit.files.paths import at_home
 SAELike = SAE | str | os.PathLike[str]
 
 CONFIG, WEIGHTS = "cfg.json", "sae_weights.safetensors"
+SCALER = "activation_scaler.json"  # which SAELens keeps with a checkpoint
 MAX_BYTES = 8 << 30
 
 # Each architecture's tensors that have a number for each feature.
@@ -30,26 +32,27 @@ _BY_FEATURE = {
     "jumprelu": ("b_enc", "threshold"),
     "gated": ("b_gate", "b_mag", "r_mag"),
 }
-# SAELens folds the last two into the weights when training ends.
-_NORMALISATIONS = (
-    "none",
-    "layer_norm",
-    "constant_norm_rescale",
-    "expected_average_only_in",
-    "covariance_whitening",
-)
+_NORMALISATIONS = ("none", "layer_norm", "constant_norm_rescale")
+# Before this release, SAELens trained on a model that TransformerLens had processed in these ways.
+_FIRST_UNPROCESSED = (3, 19, 2)
+_OLD_PROCESSING = dict.fromkeys(("fold_ln", "center_writing_weights", "fold_value_biases"), True)
 _IN_STREAM = re.compile(r"hook_(resid_\w+|attn_out|mlp_out|embed|pos_embed)$")
-_ON_HUB = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/?((?:\w[\w.=+-]*/?)*)")
+_ON_HUB = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[^/\\]*)*)/?")
 
 
-def load_sae(source: SAELike, centre: bool | None = None) -> SAE:
+def load_sae(source: SAELike, centre: bool | None = None, model: ModelLike | None = None) -> SAE:
     """Read a sparse autoencoder from a folder, or from the Hub as `owner/repository/folder`.
 
-    `centre` says whether it was trained on states less their mean over the width. By default it
-    was if its `center_writing_weights` says so, or if the file is of the oldest kind.
+    `centre` says whether it was trained on states less their mean over the width. By default its
+    `cfg.json` decides. `model` is the one whose activations `encode` and `decode` will get.
     """
-    if isinstance(source, SAE):
-        return source if centre is None else replace(source, centre=centre, centre_given=True)
+    sae = source if isinstance(source, SAE) else _read(source)
+    if centre is not None:
+        sae = replace(sae, centre=centre, centre_given=True)
+    return sae if model is None else sae.fitted_to(as_model(model))
+
+
+def _read(source: str | os.PathLike[str]) -> SAE:
     if not isinstance(source, str | os.PathLike):
         raise GptkitError("Give an SAE's folder, or its name on the Hub, with --sae.")
     folder = Folder(_locate(os.fspath(source)), {})
@@ -65,11 +68,13 @@ def load_sae(source: SAELike, centre: bool | None = None) -> SAE:
     head = settings.get("hook_point_head_index" if oldest else "hook_head_index")
     architecture, k = _architecture(settings)
     tensors = _tensors(folder.path(WEIGHTS), architecture, settings)
-    processing = _object(settings, "model_from_pretrained_kwargs")
+    processing = _processing(settings)
     _check_processing(hook, processing)
-    centred = bool(processing.get("center_writing_weights", oldest) and _IN_STREAM.search(hook))
+    folds_value_bias = "fold_value_biases" in processing and hook.endswith(("hook_v", "hook_z"))
     normalisation = settings.get("normalize_activations") or "none"
-    normalisation = "expected_average_only_in" if normalisation is True else normalisation
+    if normalisation in (True, "expected_average_only_in"):
+        _fold_scale(tensors, folder)
+        normalisation = "none"
     context = settings.get("context_size")
     return SAE(
         source=os.fspath(source),
@@ -80,8 +85,11 @@ def load_sae(source: SAELike, centre: bool | None = None) -> SAE:
         k=check_int("The SAE's k", k, 1, len(tensors["W_dec"])) if architecture == "topk" else 0,
         subtracts_bias=bool(settings.get("apply_b_dec_to_input", True)),
         normalisation=check_choice("Its normalize_activations", normalisation, _NORMALISATIONS),
-        centre=centred if centre is None else centre,
-        centre_given=centre is not None,
+        centre="center_writing_weights" in processing and bool(_IN_STREAM.search(hook)),
+        centre_given=False,
+        folds_value_bias=folds_value_bias,
+        folds_norm="fold_ln" in processing,
+        value_bias=None if folds_value_bias else 0.0,
         start_token=settings.get("prepend_bos") is not False,
         context=context if isinstance(context, int) else None,
         model_name=settings.get("model_name"),
@@ -99,7 +107,7 @@ def _locate(source: str) -> Path:
 
     try:
         for file in (CONFIG, WEIGHTS):
-            found = hf_hub_download(named[1], file, subfolder=named[2].rstrip("/") or None)
+            found = hf_hub_download(named[1], file, subfolder=named[2].lstrip("/") or None)
     except Exception as error:  # its HTTP library, and so its errors, vary by release
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise GptkitError(
@@ -121,14 +129,49 @@ def _architecture(settings: dict[str, Any]) -> tuple[str, object]:
     activation = settings.get("activation_fn_str") or settings.get("activation_fn") or "relu"
     by_top_k = check_choice("The SAE's activation", activation, ("relu", "topk")) == "topk"
     kind = "topk" if by_top_k else settings.get("architecture", "standard")
-    k = _object(settings, "activation_fn_kwargs").get("k", settings.get("k"))
-    return check_choice("The SAE's architecture", kind, _BY_FEATURE), k
+    arguments = settings | _object(settings, "activation_fn_kwargs")
+    if arguments.get("signed"):
+        raise GptkitError(
+            "The SAE sets signed: true, so its features may be negative. gptkit has no signed "
+            "top-k, and a plain one would give other features."
+        )
+    return check_choice("The SAE's architecture", kind, _BY_FEATURE), arguments.get("k")
 
 
-def _check_processing(hook: str, processing: dict[str, Any]) -> None:
-    changes = {"fold_value_biases": "vz", "refactor_factored_attn_matrices": "qkvz"}
-    for option, kinds in changes.items():
-        if processing.get(option) and re.search(f"hook_[{kinds}]$", hook):
+def _processing(settings: dict[str, Any]) -> set[str]:
+    """What TransformerLens did to the model that the SAE was trained on."""
+    version = re.findall("[0-9]{1,9}", str(settings.get("sae_lens_training_version") or ""))
+    is_old = tuple(map(int, version)) < _FIRST_UNPROCESSED if version else "hook_point" in settings
+    defaults = _OLD_PROCESSING if is_old else {}
+    options = defaults | _object(settings, "model_from_pretrained_kwargs")
+    return {option for option, chosen in options.items() if chosen}
+
+
+def _fold_scale(tensors: dict[str, Array], folder: Folder) -> None:
+    """It was trained on activations times one factor, which neither of its own files holds."""
+    if not folder.has(SCALER):
+        raise GptkitError(
+            "The SAE's normalize_activations is expected_average_only_in, and its scaling factor "
+            "is missing. SAELens lists those of published SAEs as norm_scaling_factor. Put "
+            f'{{"scaling_factor": FACTOR}} in a file {SCALER} in its folder, with 1 for FACTOR '
+            "if the weights already include it."
+        )
+    factor = folder.json(SCALER).get("scaling_factor")
+    factor = check_number(f"The scaling_factor in {folder.path(SCALER)}", factor, 1e-6, 1e6)
+    tensors["W_enc"] *= factor
+    tensors["W_dec"] /= factor
+    tensors["b_dec"] /= factor
+
+
+def _check_processing(hook: str, processing: set[str]) -> None:
+    """Refuse a change to `hook` that `SAE.as_trained` does not make."""
+    changes = {
+        "refactor_factored_attn_matrices": "hook_(rot_)?[qkvz]$|hook_result$",
+        "fold_value_biases": "hook_result$",
+        "center_writing_weights": "hook_result$",
+    }
+    for option, hooks in changes.items():
+        if option in processing and re.search(hooks, hook):
             raise GptkitError(
                 f"The SAE was trained with {option}, which changes {hook}. gptkit has only the "
                 "checkpoint's own values."

@@ -29,16 +29,17 @@ class Spliced:
 
 
 def splice(model: Model, sae: SAE, ids: list[int], top: int) -> Spliced:
-    first = int(ids[0] == model.config.bos_token_id)
+    first = int(ids[0] == model.bundle.start_token)
     x = model.forward(ids, capture=sae.hook, logits="none").activations[sae.hook][first:]
     parts = [_encode(sae, x[n : n + _ROWS_AT_ONCE], top) for n in range(0, len(x), _ROWS_AT_ONCE)]
     features, activations, active, decoded = map(np.concatenate, zip(*parts, strict=True))
     inputs = sae.inputs(x)
     missed = np.linalg.norm(decoded - inputs, axis=-1)
-    length = np.linalg.norm(inputs - inputs.mean(-1, keepdims=True) * sae.centre, axis=-1)
+    length = np.linalg.norm(sae.as_trained(x), axis=-1)
     check_finite(missed.sum())
     positions = list(range(first, len(ids)))
-    edits = [[], *([sae.patch(model, v, positions)] for v in (decoded, 0 * decoded))]
+    zeroed = inputs - sae.as_trained(x)  # zero, in the model that it was trained on
+    edits = [[], *([sae.patch(model, values, positions)] for values in (decoded, zeroed))]
     losses = np.array([-model.score(ids, edits=own).log_probs.mean(dtype=float) for own in edits])
     error = missed / np.where(length, length, 1)
     return Spliced(ids, first, features, activations, active, error, length, losses)

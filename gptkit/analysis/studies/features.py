@@ -24,6 +24,7 @@ from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import track
 from gptkit.runtime.model import Model
+from gptkit.runtime.prompts import document_ids
 
 MAX_TOKENS, MAX_TOP = 100_000, 100
 DEFAULT_TOP, DEFAULT_NEW_TOKENS = 5, 20
@@ -159,7 +160,7 @@ def features(
     new = 0 if steer is None else check_int("max_new_tokens", new, 1)
     asked = replace(Asked.of(texts, None, None, None, pairs, encoding), corrupted=[])
     loaded = as_model(model)
-    fitted = load_sae(sae).fitted_to(loaded.config)
+    fitted = load_sae(sae, model=loaded)
     if steer is not None:  # refuse now, not after the work
         fitted.steer(loaded, steer, 0 if strength is None else strength)
     rows = _encode(loaded, fitted, asked, new)
@@ -188,11 +189,11 @@ def _strongest(text: Spliced, at: int) -> list[tuple[int, float]]:
 def _encode(model: Model, sae: SAE, asked: Asked, new: int) -> list[list[int]]:
     """Each text's ids, after the start token if the SAE was trained with one."""
     config, rows, tokens = model.config, [], 0
-    start = [config.bos_token_id] if sae.start_token and config.bos_token_id is not None else []
+    has_start = sae.start_token and model.bundle.start_token is not None
     for n, text in enumerate(asked.clean):
         with numbered(asked, n):
-            ids = text_ids(model, text, config.n_positions - len(start), "an SAE's study")
-            rows.append(ids if ids[:1] == start else start + ids)
+            ids = text_ids(model, text, config.n_positions - has_start, "an SAE's study")
+            rows.append(document_ids(model.bundle, ids) if has_start else ids)
             if len(rows[-1]) < 2:
                 raise GptkitError("The text is one token, and a loss needs two. Give more.")
         tokens += len(rows[-1]) + min(new, config.n_positions)

@@ -176,7 +176,7 @@ def _unit(
             options = {"direction": files[0] if files else "YOUR-VECTOR.npy", "layer": layer}
             return units.of_direction(model, direction, layer), options, files
         case [False, False, False, True, True]:
-            sae = load_sae(sae).fitted_to(model.config)
+            sae = load_sae(sae, model=model)
             return (
                 units.of_feature(model, sae, feature),
                 sae.options | {"feature": feature},

@@ -64,6 +64,10 @@ def test_a_perfect_sae_loses_nothing(tiny, tmp_path, oldest):
     assert result.losses["spliced"] == pytest.approx(result.losses["original"], abs=1e-5)
 
 
+def trained_with(version):
+    return {"sae_lens_training_version": version}
+
+
 CENTRED = {"model_from_pretrained_kwargs": {"center_writing_weights": True}}
 RAW = {"model_from_pretrained_kwargs": {"center_writing_weights": False}}
 
@@ -77,6 +81,13 @@ RAW = {"model_from_pretrained_kwargs": {"center_writing_weights": False}}
         ({"oldest": True}, None, True),
         ({"oldest": True, **RAW}, None, False),
         ({"oldest": True}, False, False),
+        (trained_with("3.19.1"), None, True),
+        (trained_with("3.2.0"), None, True),
+        ({"metadata": trained_with("3.19.1")}, None, True),
+        (trained_with("3.19.1") | RAW, None, False),
+        (trained_with("3.19.2"), None, False),
+        (trained_with("6.0.0-rc.1"), None, False),
+        (trained_with(None), None, False),
         ({}, True, True),
     ],
 )
@@ -85,6 +96,58 @@ def test_states_are_centred_if_the_sae_was_trained_so(tmp_path, settings, given,
     x = X - centred * X.mean(-1, keepdims=True)
     expected = np.maximum(x @ t["W_enc"] + t["b_enc"], 0)
     np.testing.assert_allclose(analysis.load_sae(tmp_path, given).encode(X), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "head"), [("z", None), ("z", 1), ("v", None)])
+def test_an_old_sae_reads_values_without_their_biases(each_family, tmp_path, kind, head):
+    """TransformerLens folds the norm's bias into the values', and that into the output's."""
+    hook, ids = f"blocks.1.attn.hook_{kind}", [VOCAB - 1, 5, 81, 200]
+
+    def blank(name, x):  # the norm then gives its bias alone
+        if name == "blocks.1.hook_resid_pre":
+            x[:] = 0
+
+    raw, bias = (run_hooked(each_family.reference, ids, e)[1][hook] for e in (lambda *_: 0, blank))
+    x = (raw - bias if head is None else (raw - bias)[:, head]).reshape(len(ids), -1)
+    metadata = trained_with("3.19.1") | {"hook_head_index": head}
+    t = save_sae(tmp_path, hook, x.shape[1], metadata=metadata)
+    features = np.maximum((x - t["b_dec"]) @ t["W_enc"] + t["b_enc"], 0)
+
+    sae = analysis.load_sae(tmp_path, model=each_family.model)
+    np.testing.assert_allclose(sae.encode(raw), features, atol=1e-4)
+    decoded = features @ t["W_dec"] + t["b_dec"] + sae.inputs(bias)
+    np.testing.assert_allclose(sae.decode(features, raw), decoded, atol=1e-4)
+    [found] = analysis.features(
+        each_family.model.decode(ids[1:2]), each_family.model, sae=tmp_path
+    ).texts
+    np.testing.assert_allclose(found.activations[0], -np.sort(-features[1])[:5], atol=1e-4)
+    with pytest.raises(GptkitError, match="model=model"):
+        analysis.load_sae(tmp_path).encode(raw)
+
+
+def test_a_scaling_factor_that_is_kept_apart_is_applied(tmp_path):
+    t = save_sae(tmp_path, normalize_activations="expected_average_only_in")
+    (tmp_path / "activation_scaler.json").write_text('{"scaling_factor": 2.5}')
+    sae = analysis.load_sae(tmp_path)
+    features = np.maximum((2.5 * X - t["b_dec"]) @ t["W_enc"] + t["b_enc"], 0)
+    np.testing.assert_allclose(sae.encode(X), features, atol=1e-4)
+    decoded = (features @ t["W_dec"] + t["b_dec"]) / 2.5
+    np.testing.assert_allclose(sae.decode(features, X), decoded, atol=1e-4)
+
+
+@pytest.mark.parametrize("head", [None, 2])
+def test_steering_heads_goes_on_after_a_prompt_of_one_token(tiny, tmp_path, head):
+    hook, part = "blocks.1.attn.hook_z", np.s_[:] if head is None else np.s_[:, head]
+    t = save_sae(tmp_path, hook, 32 if head is None else 8, metadata={"hook_head_index": head})
+
+    def edit(name, x):
+        if name == hook:
+            x[part] += 9 * t["W_dec"][7].reshape(x[part].shape[1:])
+
+    edits = [analysis.load_sae(tmp_path).steer(tiny.model, 7, 9)]
+    done = tiny.model.generate([5], max_new_tokens=3, edits=edits, hidden_states=True)
+    expected = run_hooked(tiny.reference, [5, *done.token_ids], edit)[1]["ln_final.hook_out"]
+    np.testing.assert_allclose(done.hidden_states[-1], expected, atol=1e-4)
 
 
 def test_top_k_and_thresholds(tmp_path):
@@ -116,16 +179,18 @@ def test_steering_adds_the_features_direction_at_every_position(each_family, tmp
     assert result.steered == [(7, 60, "abc", plain.text, steered.text)]
 
 
-def test_a_folder_of_a_hub_repository(tmp_path, monkeypatch):
-    save_sae(tmp_path / HOOK)
+@pytest.mark.parametrize("folder", [HOOK, f"group/gpt2_{HOOK}_24576:v1", "layer 3+/", ""])
+def test_a_folder_of_a_hub_repository(tmp_path, monkeypatch, folder):
+    save_sae(tmp_path)
 
     def download(repository, file, subfolder):
         if repository != "someone/saes":
             raise OSError("404 Client Error.")
-        return str(tmp_path / subfolder / file)
+        assert subfolder == (folder.rstrip("/") or None)
+        return str(tmp_path / file)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    assert analysis.load_sae(f"someone/saes/{HOOK}").hook == HOOK
+    assert analysis.load_sae(f"someone/saes/{folder}").hook == HOOK
     with pytest.raises(GptkitError, match=r"cannot be downloaded.*404"):
         analysis.load_sae(f"someone/else/{HOOK}")
 
@@ -142,6 +207,11 @@ def test_a_folder_of_a_hub_repository(tmp_path, monkeypatch):
         ({"architecture": "jumprelu"}, {}, "no threshold"),
         ({"architecture": "topk"}, {}, "k must be"),
         ({"activation_fn_str": "tanh-relu"}, {}, "activation must be"),
+        ({"architecture": "topk", "activation_fn_kwargs": {"k": 4, "signed": True}}, {}, "signed"),
+        ({"normalize_activations": "expected_average_only_in"}, {}, "scaling factor is missing"),
+        ({"normalize_activations": True}, {}, "scaling factor is missing"),
+        ({"normalize_activations": "covariance_whitening"}, {}, "normalize_activations must be"),
+        ({"hook": "blocks.0.attn.hook_result", "oldest": True}, {}, "trained with fold_value"),
         ({"d_sae": 51}, {}, "no W_enc"),
         ({"d_sae": 10**9}, {}, "limit is 8 GiB"),
         ({"tensors": {"b_dec": np.full(32, np.nan)}}, {}, "NaN"),
