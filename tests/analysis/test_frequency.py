@@ -18,6 +18,7 @@ from gptkit.analysis.measure import backward, probing
 from gptkit.analysis.measure import corpus as corpora
 from gptkit.analysis.measure.fresh import fresh_norms
 from gptkit.analysis.measure.windows import scattered_windows
+from gptkit.analysis.stats.agreement import Agreement
 from gptkit.analysis.stats.correlation import Correlation
 from tests.gradients import mean_jacobians
 from tests.tiny import relative_error
@@ -85,7 +86,8 @@ def test_the_figure_plots_the_results_own_numbers(tiny, corpus):
 def test_the_figure_says_which_layers_cannot_be_told_from_zero(tiny, corpus):
     result = frequency(tiny.model, corpus, **FIT)
     partial = [Correlation(r, r - 0.1, r + 0.1, r) for r in (0.05, -0.3, -0.2, -0.09, 0.4, 0)]
-    result = replace(result, parts=replace(result.parts, partial=[*partial, None]))
+    parts = replace(result.parts, partial=[*partial, None])
+    result = replace(result, agreement=Agreement(parts, parts))
     assert result.to_dict()["layers_not_told_from_zero"] == [1, 4, 6]
     figure = result.figure()
     (hollow,) = (line for line in figure.axes[0].lines if line.get_markerfacecolor() == "white")
@@ -94,6 +96,36 @@ def test_the_figure_says_which_layers_cannot_be_told_from_zero(tiny, corpus):
         "The lens favours rare tokens at layers 2\u20133. The lens favours common tokens at layer "
         "5. Cannot be told from zero: layers 1, 4, 6."
     )
+
+
+def test_a_sign_is_claimed_only_where_counts_logs_and_ranks_agree(tiny, corpus):
+    result = frequency(tiny.model, corpus, **FIT)
+    layers = [(-3, -4, -5), (-3, 3, 3), (-3, -3, 3), (0.5, 3, 3), (3, 3, 0.5), (0.5, -0.5, 0)]
+
+    def parts(column):
+        found = [(row[column] / 10, row[2] / 10) for row in layers]
+        partial = [Correlation(r, r - 0.1, r + 0.1, by_rank) for r, by_rank in found]
+        return replace(result.parts, static=partial[1], partial=[*partial, None])
+
+    for transform, other in (("count", 1), ("log", 0)):
+        made = replace(result, agreement=Agreement(parts(0), parts(1)), transform=transform)
+        assert made.to_dict()["partial_verdict"] == ["rare", *["disputed"] * 4, "unclear", None]
+        figure = made.figure()
+        marks = {line.get_marker(): line for line in figure.axes[0].lines}
+        assert marks["D"].get_xdata().tolist() == [2, 3, 4, 5]
+        assert marks["^"].get_ydata()[:-1].tolist() == [row[other] / 10 for row in layers]
+        assert " ".join(figure.get_supxlabel().split()).startswith(
+            "The lens favours rare tokens at layer 1. Raw counts, log counts and ranks differ at "
+            "layers 2\u20135, so no sign is claimed there. Cannot be told from zero: layer 6. "
+            "For W_U's own rows, raw counts, log counts and ranks differ."
+        )
+
+
+def test_the_findings_do_not_depend_on_the_transform_that_is_drawn(tiny, corpus):
+    by_count, by_log = (frequency(tiny.model, corpus, transform=t, **FIT) for t in ("count", "log"))
+    assert by_count.notes[0] == by_log.notes[0]
+    assert by_count.to_dict()["by_transform"]["log"]["partial_r"] == by_log.to_dict()["partial_r"]
+    assert [row[-1] for row in by_count.table().rows] == [row[1] for row in by_log.table().rows]
 
 
 def test_one_window_claims_nothing(tiny, corpus):

@@ -23,6 +23,18 @@ class Correlation:
     high: float
     spearman: float | None
 
+    @property
+    def sign(self) -> int:
+        """-1 or 1, or 0 if the interval holds zero."""
+        return (self.low > 0) - (self.high < 0)
+
+    @property
+    def spearman_sign(self) -> int:
+        """The same for Spearman's r, whose interval is taken to be as wide, in Fisher's z."""
+        margin = _add(self.high, -self.r) if abs(self.r) < 1 else 0
+        spearman = self.spearman or 0
+        return (spearman > margin) - (spearman < -margin)
+
 
 def correlation(x: Array, y: Array, given: Array | None = None) -> Correlation | None:
     """Of x and y, each [n], with `given` regressed out of both. None if either then is constant."""

@@ -18,11 +18,6 @@ class Decomposition:
     partial: list[Correlation | None]  # from layer 1: r(‖v[l,k]‖, frequency, given ‖W_U[k]‖)
     chance: float
 
-    def layers_by_sign(self, sign: int) -> list[int]:
-        """The layers whose interval lies below zero (-1), holds it (0) or lies above it (1)."""
-        layers = enumerate(self.partial, 1)
-        return [layer for layer, c in layers if c and (c.low > 0) - (c.high < 0) == sign]
-
 
 def decompose(
     frequency: Array,

@@ -1,5 +1,6 @@
 """When a lens gives rare tokens longer vectors, is that the unembedding's doing, or the layers'?"""
 
+from collections.abc import Callable
 from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ from gptkit.analysis.measure.windows import (
 )
 from gptkit.analysis.origin import ModelLike, Origin, as_model, inputs_of
 from gptkit.analysis.result import Result
+from gptkit.analysis.stats.agreement import OTHER_TRANSFORM, Agreement, Verdict
 from gptkit.analysis.stats.correlation import MIN_TOKENS, Correlation
 from gptkit.analysis.stats.decomposition import Decomposition, decompose
 from gptkit.analysis.stats.jackknife import leave_one_out
@@ -55,9 +57,10 @@ class Frequency(Result):
         "that is fixed in the unembedding W_U: the correlation of each row's length with its "
         "token's frequency, in fresh weights and in the trained ones. A bar inside the grey band "
         "could be chance. The line shows what the layers add: the same correlation for the "
-        "Jacobian lens's vectors, with the length of W_U's rows regressed out. A hollow point "
-        "cannot be told from zero. At the last layer the lens is W_U itself, so nothing is left "
-        "and r is undefined."
+        "Jacobian lens's vectors, with the length of W_U's rows regressed out. A few common "
+        "tokens can sway r, so it is taken with raw counts, log counts and ranks. A point is "
+        "filled, and its sign claimed, only where all three agree. At the last layer the lens is "
+        "W_U itself, so nothing is left and r is undefined."
     )
 
     source: str
@@ -65,7 +68,12 @@ class Frequency(Result):
     counts: Array  # [vocab]: how often each token occurred
     norms: Array  # [layers, vocab]: the lens vectors' lengths; the last layer's are W_U's
     lens: JacobianLens  # the one that was fitted
-    parts: Decomposition  # correlations: `.static`, `.initial`, and `.partial` for each layer
+    agreement: Agreement  # verdicts, `.static` and `.partial`: rare, common, unclear or disputed
+
+    @property
+    def parts(self) -> Decomposition:
+        """Correlations by the chosen transform: `.static`, `.initial`, and `.partial` by layer."""
+        return self.agreement.by(self.transform)
 
     @property
     def unseen(self) -> int:
@@ -73,25 +81,23 @@ class Frequency(Result):
         return int((self.counts == 0).sum())
 
     def table(self) -> Table:
-        parts = self.parts
-        named = {
-            "static, trained": parts.static,
-            **{f"static, seed {s}": c for s, c in zip(INIT_SEEDS, parts.initial, strict=True)},
-            **{f"partial, layer {n}": c for n, c in enumerate(parts.partial, 1)},
-        }
+        other = OTHER_TRANSFORM[self.transform]
+        checks = _by_name(self.agreement.by(other)).values()
         rows: list[tuple[Cell, ...]] = [
-            (name, *(astuple(c) if c else (None,) * 4)) for name, c in named.items()
+            (name, *(astuple(c) if c else (None,) * 4), check.r if check else None)
+            for (name, c), check in zip(_by_name(self.parts).items(), checks, strict=True)
         ]
-        return Table(("correlation", "Pearson r", "95% low", "95% high", "Spearman r"), rows)
+        header = "correlation", "Pearson r", "95% low", "95% high", "Spearman r", f"r by {other}"
+        return Table(header, rows)
 
     def _numbers(self) -> dict[str, Any]:
-        static = {key: values[0] for key, values in _columns("static", [self.parts.static]).items()}
         return {
-            **static,
-            **_columns("init", self.parts.initial),
-            **_columns("partial", self.parts.partial),
+            **_correlations(self.parts),
+            "by_transform": {name: _correlations(self.agreement.by(name)) for name in _TRANSFORMS},
+            "static_verdict": self.agreement.static,
+            "partial_verdict": self.agreement.partial,
             "layers": list(range(1, len(self.parts.partial) + 1)),
-            "layers_not_told_from_zero": self.parts.layers_by_sign(0),
+            "layers_not_told_from_zero": self.agreement.layers(Verdict.UNCLEAR),
             "init_seeds": list(INIT_SEEDS),
             "chance_band": self.parts.chance,
             "frequency_source": self.source,
@@ -103,7 +109,8 @@ class Frequency(Result):
         }
 
     def _draw(self) -> Figure:
-        return frequency_figure(self.parts, _describe(self.source, self.transform, self.counts))
+        caption = _describe(self.source, self.transform, self.counts)
+        return frequency_figure(self.agreement, self.transform, caption)
 
 
 def frequency(
@@ -118,8 +125,9 @@ def frequency(
 ) -> Frequency:
     """The frequency decomposition, with counts and lens windows from all over the file `corpus`.
 
-    With no corpus, `samples` tokens of the model's own text stand in for it. `transform` is `count`
-    or `log`, which `auto` chooses by the size of the vocabulary.
+    With no corpus, `samples` tokens of the model's own text stand in for it. `transform` is the one
+    that is drawn in full: `count` or `log`, which `auto` chooses by the size of the vocabulary.
+    A sign is claimed only where both agree with the ranks.
     """
     check_choice("transform", transform, ("auto", *_TRANSFORMS))
     check_sampling(samples, seed)
@@ -131,16 +139,13 @@ def frequency(
         raise GptkitError(f"This model has {vocab} tokens, and the study needs {MIN_TOKENS}.")
     if transform == "auto":
         transform = "count" if vocab <= _MAX_VOCAB_FOR_COUNTS else "log"
-    scale = np.log1p if transform == "log" else np.asarray
 
     if corpus is None:
         documents = sample_documents(loaded, samples, seed)
         text = sampled_windows(loaded, documents, windows, window_length, seed)
         counts = count_written(loaded, documents)
-        without_each = leave_one_out(documents[:, 1:], scale)
     else:
         text, counts = scattered_windows(loaded, corpus, windows, window_length, seed)
-        without_each = None
     if np.ptp(counts) == 0:
         raise GptkitError(
             f"There is no variation in the counts from {text.source}: every token has a count of "
@@ -149,13 +154,18 @@ def frequency(
     directions, probes = probe(loaded, text)
     norms = np.stack([*(layer.lengths(head) for layer in probes), row_norms(head)])
     fresh = [fresh_norms(loaded.config, n)[:vocab] for n in track(INIT_SEEDS, "Drawing weights")]
-    parts = decompose(scale(counts), head, norms, fresh, probes, without_each)
+
+    def decomposed(scale: Callable[[Array], Array]) -> Decomposition:
+        without_each = leave_one_out(documents[:, 1:], scale) if corpus is None else None
+        return decompose(scale(counts), head, norms, fresh, probes, without_each)
+
+    agreement = Agreement(by_count=decomposed(np.asarray), by_log=decomposed(np.log1p))
 
     options: dict[str, object] = {"samples": samples} if corpus is None else {"corpus": corpus}
     options |= {"seed": seed, "transform": transform}
     options |= {"windows": windows, "window_length": window_length}
     notes = (
-        findings(parts),
+        findings(agreement),
         _describe(text.source, transform, counts),
         *_limits(text, corpus is None),
     )
@@ -168,7 +178,7 @@ def frequency(
         counts=counts,
         norms=norms,
         lens=_mean_lens(loaded, text, directions, probes),
-        parts=parts,
+        agreement=agreement,
     )
 
 
@@ -209,6 +219,19 @@ def _describe(source: str, transform: str, counts: Array) -> str:
         f"Frequency: {_TRANSFORMS[transform]} in {source} ({counts.sum():,} tokens). "
         f"{(counts == 0).sum():,} of the vocabulary's {len(counts):,} tokens were never seen."
     )
+
+
+def _by_name(parts: Decomposition) -> dict[str, Correlation | None]:
+    return {
+        "static, trained": parts.static,
+        **{f"static, seed {s}": c for s, c in zip(INIT_SEEDS, parts.initial, strict=True)},
+        **{f"partial, layer {n}": c for n, c in enumerate(parts.partial, 1)},
+    }
+
+
+def _correlations(parts: Decomposition) -> dict[str, Any]:
+    static = {key: values[0] for key, values in _columns("static", [parts.static]).items()}
+    return static | _columns("init", parts.initial) | _columns("partial", parts.partial)
 
 
 def _columns(name: str, values: list[Correlation | None]) -> dict[str, list[Any]]:
