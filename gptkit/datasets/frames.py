@@ -7,8 +7,8 @@ from typing import Any
 from gptkit.base.errors import GptkitError
 from gptkit.base.extras import from_extra
 from gptkit.datasets.formats import json_rows, parquet
-from gptkit.datasets.formats.rows import TEXT, Cells, Contents, Reading, Row
-from gptkit.datasets.reader import sound
+from gptkit.datasets.formats.rows import TEXT, Cells, Contents, Notes, Reading, Row, distinct
+from gptkit.datasets.reader import checked
 from gptkit.datasets.table import Source, Table
 
 _BATCH_ROWS = 1024
@@ -23,9 +23,7 @@ class Frame:
     def table(self, reading: Reading) -> Table:
         @contextlib.contextmanager
         def opened() -> Iterator[Contents]:
-            contents = self.contents(reading)
-            contents.rows = (sound(row, reading.encoding) for row in contents.rows)
-            yield contents
+            yield checked("The data", self.contents(reading), reading)
 
         return Table([Source("the data", opened)], reading)
 
@@ -46,14 +44,17 @@ class Frame:
 class _Pandas(Frame):
     def contents(self, reading: Reading) -> Contents:
         names = [str(name) for name in self.data.columns]
+        notes: Notes = {}
+        columns = distinct(names, notes)
 
         def rows() -> Iterator[Cells]:
             for start in range(0, len(self.data), _BATCH_ROWS):
                 part = self.data.iloc[start : start + _BATCH_ROWS].astype(object)
                 for cells in part.where(part.notna(), None).itertuples(index=False, name=None):
-                    yield dict(zip(names, cells, strict=True))
+                    yield dict(zip(columns, cells, strict=True))
 
-        return Contents(names, (Row(*pair) for pair in enumerate(rows(), 1)))
+        numbered = (Row(*pair) for pair in enumerate(rows(), 1))
+        return Contents(columns, numbered, top=names, notes=notes)
 
     def without(self, columns: set[str]) -> Frame:
         return _Pandas(self.data.loc[:, [str(name) not in columns for name in self.data.columns]])

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gptkit.base.errors import GptkitError
+from gptkit.base.progress import log
 from gptkit.datasets.formats import delimited, json_rows, lines, parquet, workbook
-from gptkit.datasets.formats.rows import TEXT, Contents, Reading, Row, as_text, plain
+from gptkit.datasets.formats.rows import TEXT, Contents, Placeholder, Reading, Row, as_text, plain
 from gptkit.files.lines import Lines
-from gptkit.files.paths import at_home
+from gptkit.files.paths import at_home, identity
 from gptkit.files.textfile import TextPath, name_of, not_text, opened, read_text
 
 DELIMITED = ".csv", ".tsv", ".tab"
@@ -33,7 +34,7 @@ def is_table(path: TextPath) -> bool:
 
 
 def files_named(names: Sequence[TextPath]) -> list[TextPath]:
-    """Each name's file, or those that its pattern matches, sorted by name."""
+    """Each name's file, or those that its pattern matches, sorted by name. None comes twice."""
     files: list[TextPath] = []
     for name in names:
         path = at_home(name)
@@ -43,7 +44,12 @@ def files_named(names: Sequence[TextPath]) -> list[TextPath]:
             files += sorted(filter(Path.is_file, map(Path, found)))
         else:
             raise GptkitError(f"No file matches {name}.")
-    return files
+    once: dict[object, TextPath] = {}
+    for file in files:
+        once.setdefault(file if file == "-" else identity(file) or file, file)
+    if len(once) < len(files):
+        log.info("A file that is named more than once is read once.")
+    return list(once.values())
 
 
 @contextlib.contextmanager
@@ -65,11 +71,10 @@ def open_table(path: TextPath, reading: Reading, name: str | None = None) -> Ite
             is_book = kind.startswith(".xls")
             contents = workbook.read(name, whole, reading) if is_book else parquet.read(name, whole)
         else:
-            pieces = read_text(path, reading.encoding, strict=False)
+            pieces = read_text(path, reading.encoding, raw=True)
             stack.callback(pieces.close)  # type: ignore[attr-defined]
             contents = _from_text(name, kind, pieces, reading, wait=path != "-" or reading.typed)
-        contents.rows = (sound(row, reading.encoding) for row in contents.rows)
-        yield contents
+        yield checked(name, contents, reading)
 
 
 def _from_text(
@@ -81,7 +86,10 @@ def _from_text(
         return delimited.read(Lines(pieces), reading, wait)
     if reading.names:  # so this may be a table by another name, such as standard input
         start = next(pieces, "")
-        pieces, first = chain([start], pieces), start.lstrip().partition("\n")[0]
+        pieces, first = (
+            chain([start], pieces),
+            start.lstrip().replace("\r", "\n").partition("\n")[0],
+        )
         if "".join(start[:200].split()).startswith(('{"', '[{"', '["')):
             return json_rows.read(name, pieces, reading, by_line=True)
         cells = first.translate(dict.fromkeys(map(ord, ',;"'), "\t")).split("\t")
@@ -90,7 +98,26 @@ def _from_text(
     return lines.read(Lines(pieces))
 
 
-def sound(row: Row, encoding: str) -> Row:
+def checked(name: str, contents: Contents, reading: Reading) -> Contents:
+    """`contents`, with its rows checked for bad bytes, and its notes logged as they arise."""
+
+    def tell() -> None:
+        for note in contents.notes.values():
+            if (message := f"{name}: {note}") not in reading.said:
+                reading.said.add(message)
+                log.warning("%s", message)
+
+    def rows(unchecked: Iterator[Row]) -> Iterator[Row]:
+        for row in unchecked:
+            tell()
+            yield _sound(row, reading.encoding)
+        tell()
+
+    contents.rows = rows(contents.rows)
+    return contents
+
+
+def _sound(row: Row, encoding: str) -> Row:
     """A row with bytes that are not text gets a problem, and escapes in their place."""
     for column, cell in row.cells.items():
         if isinstance(cell, str) and not cell.isascii():
@@ -131,13 +158,18 @@ def choose_columns(name: str, contents: Contents, reading: Reading) -> list[str]
 def listing(contents: Contents) -> str:
     names = contents.top or contents.columns
     shown = ", ".join(f"{name!r:.60}" for name in names[:_NAMES_SHOWN])
-    return f"Its columns: {shown}{' and more' * (len(names) > _NAMES_SHOWN)}."
+    listed = f"Its columns: {shown}{' and more' * (len(names) > _NAMES_SHOWN)}."
+    if contents.late_header is None:
+        return listed
+    return f"{listed} If line {contents.late_header} is the header, remove the rows above it."
 
 
 def text_of(cell: object) -> str:
     """A cell as the model reads it. A number, as a spreadsheet makes of 1984, is its digits."""
     if isinstance(cell, list | dict) or getattr(cell, "ndim", 0) > 0:
         raise GptkitError(f"The cell holds a {type(cell).__name__}, where text belongs.")
+    if isinstance(cell, Placeholder):
+        raise GptkitError(cell.reason)
     text = as_text(cell)
     if "\0" in text:
         raise GptkitError("It holds a NUL character. Remove it, or save the file as UTF-8.")

@@ -1,8 +1,9 @@
 """A text's numbered lines, as they arrive."""
 
+import io
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 
 from gptkit.files.textfile import TextPath, read_text
 
@@ -12,17 +13,31 @@ MAX_LINE_CHARS = 10_000_000
 
 
 def read_lines(path: TextPath) -> Iterator[Line]:
-    """Each line that is not blank."""
-    return (line for line in Lines(read_text(path)) if line[1].strip())
+    """Each line that is not blank, without its end."""
+    return ((n, without_end(line)) for n, line in Lines(read_text(path)) if line.strip())
+
+
+def without_end(line: str) -> str:
+    return line.removesuffix("\n").removesuffix("\r")
 
 
 class Lines(Iterator[Line]):
-    """A line of over MAX_LINE_CHARS is cut to one more than that, for its reader to refuse."""
+    """Each line keeps its end: LF, CRLF or CR. No piece may stop in the middle of a CRLF.
+
+    A line of over MAX_LINE_CHARS is cut short, though still over it, for its reader to refuse.
+    """
 
     def __init__(self, pieces: Iterable[str]) -> None:
-        self._pieces = chain(pieces, "\n")
+        self._pieces = iter(pieces)
         self._held: deque[Line] = deque()
         self._count, self._unfinished = 0, ""
+        self.first_end = "\n"  # how the first line ends, once it is read
+
+    @classmethod
+    def of(cls, numbered: Sequence[Line]) -> "Lines":
+        lines = cls(())
+        lines.put_back(numbered)
+        return lines
 
     def __next__(self) -> Line:
         if not self._hold(1):
@@ -42,9 +57,18 @@ class Lines(Iterator[Line]):
 
     def _hold(self, count: int) -> bool:
         while len(self._held) < count and (piece := next(self._pieces, None)) is not None:
-            first, *others = piece.split("\n")
-            first = self._unfinished + first[: MAX_LINE_CHARS + 1 - len(self._unfinished)]
-            *lines, self._unfinished = first, *others
-            self._held.extend(enumerate(lines, self._count + 1))
-            self._count += len(lines)
+            for part in io.StringIO(piece, newline=""):
+                if part.endswith(("\n", "\r")):
+                    self._finish(part)
+                elif len(self._unfinished) <= MAX_LINE_CHARS:
+                    self._unfinished += part
+        if len(self._held) < count and self._unfinished:
+            self._finish("")
         return len(self._held) >= count
+
+    def _finish(self, last_part: str) -> None:
+        if not self._count and last_part:
+            self.first_end = last_part.removeprefix(without_end(last_part))
+        self._count += 1
+        self._held.append((self._count, self._unfinished + last_part))
+        self._unfinished = ""

@@ -44,15 +44,15 @@ def join_up_to(chunks: Iterable[str], limit: int) -> str:
     return text
 
 
-def read_text(path: TextPath, encoding: str | None = None, strict: bool = True) -> Iterator[str]:
+def read_text(path: TextPath, encoding: str | None = None, raw: bool = False) -> Iterator[str]:
     """The text in pieces of bounded size, or as much of one as a pipe has ready.
 
-    Unless `strict`, a NUL or a byte that UTF-8 lacks is the caller's to refuse.
+    `raw` text keeps its line ends, and a NUL or a byte that UTF-8 lacks is the caller's to refuse.
     """
     try:
         with opened(path) as file:
             first = file.read1(_PIECE_BYTES)
-            decoder = _decoder(encoding, first, strict)
+            decoder = _decoder(encoding, first, raw)
             rest = iter(lambda: file.read1(_PIECE_BYTES), b"") if first else ()
             for data in chain([first], rest, [b""]):
                 piece = decoder.decode(data, final=not data)
@@ -60,7 +60,7 @@ def read_text(path: TextPath, encoding: str | None = None, strict: bool = True) 
                 nuls = piece.count("\0")
                 if data is first and nuls > 1 + len(piece) // 3:
                     raise UnicodeError
-                if nuls and strict:
+                if nuls and not raw:
                     raise GptkitError(
                         f"{name_of(path)} holds a NUL character. Remove it, or save the file as "
                         "UTF-8."
@@ -103,7 +103,7 @@ def opened(path: TextPath) -> Iterator[io.BufferedIOBase]:
         raise GptkitError(f"Cannot read {name_of(path)}: {reason}.") from None
 
 
-def _decoder(encoding: str | None, start: bytes, strict: bool) -> io.IncrementalNewlineDecoder:
+def _decoder(encoding: str | None, start: bytes, raw: bool) -> io.IncrementalNewlineDecoder:
     try:
         name = codecs.lookup(encoding or "utf-8").name
         "".encode(name)  # base64 and the like are codecs too
@@ -113,5 +113,6 @@ def _decoder(encoding: str | None, start: bytes, strict: bool) -> io.Incremental
         ) from None
     if name == "utf-8" or start.startswith(codecs.BOM_UTF8):
         name = "utf-16" if start.startswith(_UTF16_MARKS) else "utf-8-sig"
-    errors = "surrogateescape" if name == "utf-8-sig" and not strict else "strict"
-    return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(name)(errors), translate=True)
+    errors = "surrogateescape" if name == "utf-8-sig" and raw else "strict"
+    decoder = codecs.getincrementaldecoder(name)(errors)
+    return io.IncrementalNewlineDecoder(decoder, translate=not raw)

@@ -3,9 +3,11 @@
 import csv
 import datetime
 import decimal
+import gc
 import gzip
 import json
 import sys
+import tempfile
 
 import numpy as np
 import openpyxl
@@ -52,6 +54,8 @@ def test_csv_runs_no_formula(tiny, here, caplog, name, separator):
     ]
     assert float(rows[0][3]) == datasets.score(ROWS, tiny.model)[0]["log_prob"]
     assert "apostrophe now begins 2 cells" in caplog.text
+    first, again = datasets.score(ROWS, tiny.model)[0], datasets.score(name, tiny.model)[0]
+    assert (again["text"], again["log_prob_2"]) == ("=1+1", first["log_prob"])
 
 
 def test_a_workbook_holds_text_as_text_and_goes_on_in_another_sheet(tiny, here, monkeypatch):
@@ -135,3 +139,20 @@ def test_the_base_install_reads_and_writes_text_and_names_the_extra(tiny, here, 
             datasets.score("in.csv", tiny.model, output=output)
     with pytest.raises(GptkitError, match=r"pip install .*ray\[data\]"):
         datasets.score("in.csv", tiny.model, ray=True)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("count", [1, 30, 3000])  # in the archive, on closing a sheet, or in a row
+def test_a_full_disk_under_a_workbook_gives_one_message(tmp_path, monkeypatch, count):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    sheet = Sheet(["text"], ([{"text": "some words"}] * count).__iter__, {})
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1500, before[1]))
+    try:
+        with pytest.raises(GptkitError, match="Free some disk space"):
+            write_table(tmp_path / "a.xlsx", sheet)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    gc.collect()
+    assert not list(tmp_path.iterdir())

@@ -1,51 +1,74 @@
 """CSV and TSV. Cells are text: nothing is read as a number, so 007 stays 007."""
 
-import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from gptkit.base.progress import log
-from gptkit.datasets.formats import grid
+from gptkit.datasets.formats import formulas, grid, quoting
 from gptkit.datasets.formats.grid import Record
-from gptkit.datasets.formats.rows import MAX_ROW_CHARS, TOO_LONG, Contents, Reading, Sheet, as_text
+from gptkit.datasets.formats.quoting import Dialect
+from gptkit.datasets.formats.rows import ERROR, Contents, Notes, Reading, Sheet, as_text
 from gptkit.files.lines import Line, Lines
 
 _WHOLE = "\uffff"  # not a character, so with this separator a line is one cell
+_SEPARATORS = "\t;,|"
 _TOP_LINES = 200
-_FORMULA = re.compile(r"\s*(=|[-+@]\s*\S)")
-_NUMBER = re.compile(r"\s*[-+][\d.,]+([eE][-+]?\d+)?%?\s*")
-_UNCLOSED = "The row opens a quotation mark and does not close it."
 _MORE_CELLS = "The row has more cells than the header. Put quotes around a cell with a separator."
+
+Tops = dict[str, list[Record]]  # the first rows, as each separator parts them
 
 
 def read(lines: Lines, reading: Reading, wait: bool = True) -> Contents:
     """The separator is the one that shows a header, or else the one that most lines have."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
+    if any(re.fullmatch(r"sep=.\s*", line) for _, line in lines.peek(1)):  # a hint for Excel
+        next(lines)
     head = lines.peek(_TOP_LINES, wait)
-    separators = [_WHOLE, "\t", ";", ",", "|"]
-    tops = {each: list(_records(_again(head), each, True, reading.typed)) for each in separators}
-    headers = {each: grid.find_header(top, reading) for each, top in tops.items()}
-    if found := {each: header for each, header in headers.items() if header}:
-        separator = min(found, key=lambda each: (found[each].line, -len(found[each].cells)))
-        spaced = f"{separator} " in dict(head)[found[separator].line]
+    tops = {each: _top(head, each, reading) for each in _WHOLE + _SEPARATORS}
+    headers = {each: found for each in tops if (found := _header(head, tops, each, reading))}
+    if headers:
+        separator = min(headers, key=lambda each: (headers[each].line, -len(headers[each].cells)))
     else:
         separator = next((each for each in "\t;," if _is_general(tops[each])), _WHOLE)
-        spaced = False
-    records = _records(lines, separator, spaced or reading.typed, reading.typed)
-    if header := headers[separator]:
-        records = (_within(record, len(header.cells)) for record in records)
-    contents = grid.read(records, header, tops[separator])
+    header = headers.get(separator)
+    header_line = dict(head)[header.line] if header else ""
+
+    notes: Notes = {}
+    dialect = Dialect(
+        separator,
+        spaced=reading.typed or f"{separator} " in header_line,
+        multiline=not reading.typed,
+        quotes_text=header_line.startswith('"'),
+    )
+    records = quoting.records(lines, dialect, notes)
+    if header:
+        records = (_checked(record, len(header.cells)) for record in records)
+    if header and ERROR in header.names:  # as in every table that gptkit writes
+        records, header = map(_unescaped, records), _unescaped(header)
+    else:
+        records = _noting_apostrophes(records, notes)
+    contents = grid.read(records, header, tops[separator], reading, notes)
     contents.ready = lines.ready
     return contents
 
 
-def _within(record: Record, count: int) -> Record:
-    """A comma in prose, which has a space after it, may have pushed only an empty cell out."""
-    line, cells, problem = record
-    if len(cells) > count and (record.width > count or any(c[:1] == " " for c in cells[1:])):
-        return Record(line, cells[:count], problem or _MORE_CELLS)
-    return record
+def _top(head: list[Line], separator: str, reading: Reading) -> list[Record]:
+    dialect = Dialect(separator, spaced=True, multiline=not reading.typed)
+    return list(quoting.records(Lines.of(head), dialect, {}))
+
+
+def _header(head: list[Line], tops: Tops, separator: str, reading: Reading) -> Record | None:
+    """Below a title, a header counts only if its separator is that of the rows under it."""
+    tight = re.compile(re.escape(separator) + "(?! )")
+    prose = {number for number, line in head if not tight.search(line)}
+    header = grid.find_header(tops[separator], reading, prose)
+    if header is None or header.width == 1 or not grid.titles(tops[separator], header):
+        return header
+    for each in _SEPARATORS:
+        rows = [record for record in tops[each] if record.line >= header.line]
+        if rows and len(rows[0].cells) > 1 and _is_general(rows[1:]):
+            return header if each == separator else None
+    return None
 
 
 def _is_general(top: list[Record]) -> bool:
@@ -54,78 +77,46 @@ def _is_general(top: list[Record]) -> bool:
     return two * 2 > sum(record.width > 0 for record in top) or all(len(r.cells) > 1 for r in top)
 
 
-def _again(head: list[Line]) -> Lines:
-    lines = Lines(())
-    next(lines)
-    lines.put_back(head)
-    return lines
+def _checked(record: Record, columns: int) -> Record:
+    """Empty cells past the header are harmless, unless a comma in prose pushed them there."""
+    if record.problem or len(record.cells) <= columns:
+        return record
+    in_prose = any(cell.startswith(" ") for cell in record.cells[1:])
+    return record._replace(problem=_MORE_CELLS) if in_prose or record.width > columns else record
 
 
-def _records(lines: Lines, separator: str, spaced: bool, typed: bool) -> Iterator[Record]:
-    """After a line that breaks the rules of quoting, the next is read afresh: no row is lost."""
-    taken: list[Line] = []
+def _unescaped(record: Record) -> Record:
+    return record._replace(cells=[formulas.unescaped(cell) for cell in record.cells])
 
-    def row_lines(first: Line) -> Iterator[str]:
-        size = len(first[1])
-        yield first[1] + "\n"
-        while not typed and size <= MAX_ROW_CHARS and (line := next(lines, None)):
-            taken.append(line)
-            size += len(line[1]) + 1
-            yield line[1] + "\n"
 
-    for number, line in lines:
-        if len(line) > MAX_ROW_CHARS:
-            yield Record(number, [], TOO_LONG)
-        elif line.strip():
-            taken.clear()
-            cells = _cells(row_lines((number, line)), separator, spaced)
-            if cells is None:
-                lines.put_back(taken)
-            yield (
-                _loosely(number, line, separator, spaced)
-                if cells is None
-                else Record(number, cells)
+def _noting_apostrophes(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+    for record in records:
+        if "apostrophe" not in notes and _unescaped(record) != record:
+            notes["apostrophe"] = (
+                f"A cell on line {record.line} begins with an apostrophe, which is read as text. "
+                f"If gptkit put it there, keep its column {ERROR!r} in the table."
             )
-
-
-def _cells(lines: Iterator[str], separator: str, spaced: bool) -> list[str] | None:
-    try:
-        return next(csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True))
-    except csv.Error:
-        return None
-
-
-def _loosely(number: int, line: str, separator: str, spaced: bool) -> Record:
-    """Spaces may follow a closing quote. Failing that, the quotes are a part of the text."""
-    tidy = re.sub(rf'"[^\S{separator}]+(?=[{separator}]|$)', '"', line)
-    if cells := _cells(iter([tidy]), separator, spaced):
-        return Record(number, cells)
-    cells = [cell.lstrip(" ") if spaced else cell for cell in line.split(separator)]
-    unclosed = any(
-        cell[:1] == '"' and cell.count('"') % 2 and cell.strip() != '"' for cell in cells
-    )
-    return Record(number, cells, _UNCLOSED if unclosed and (spaced or separator in ",;") else None)
+        yield record
 
 
 def write(file: TextIO, sheet: Sheet, separator: str = ",") -> None:
-    """An apostrophe goes before text that a spreadsheet would run as a formula."""
+    """Rows end in LF, so that a CR within a cell is known to be text."""
     changed = 0
 
-    def inert(value: object) -> str:
+    def write_row(values: Iterable[object]) -> None:
         nonlocal changed
-        text = as_text(value)
-        if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
-            changed += 1
-            return f"'{text}"
-        return text
+        texts = [as_text(value) for value in values]
+        cells = [formulas.escaped(text) for text in texts]
+        changed += sum(cell != text for cell, text in zip(cells, texts, strict=True))
+        file.write(quoting.joined(cells, separator) + "\n")
 
-    writer = csv.writer(file, delimiter=separator)
-    writer.writerow(map(inert, sheet.columns))
-    writer.writerows([inert(row.get(name)) for name in sheet.columns] for row in sheet.rows())
+    write_row(sheet.columns)
+    for row in sheet.rows():
+        write_row(row.get(name) for name in sheet.columns)
     if changed:
         log.warning(
             "An apostrophe now begins %d cell%s that a spreadsheet would take for a formula. "
-            "The other formats keep such text as it is.",
+            "gptkit drops it when it reads the table. The other formats need none.",
             changed,
             "s" * (changed > 1),
         )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any, TextIO
@@ -11,25 +12,40 @@ from gptkit.datasets.formats.rows import (
     MAX_ROW_CHARS,
     TEXT,
     TOO_LONG,
+    Cells,
     Contents,
     Reading,
     Row,
     Sheet,
     as_json,
     plain,
+    unused,
 )
 from gptkit.files.lines import Lines
 
 MAX_VALUE_CHARS = 256_000_000  # a list is streamed, but an object is read whole
 _TOP_ROWS = 1000  # in which a column is looked for
 _BETWEEN = re.compile(r"[\s,]*")
+_STRING_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*+")|Infinity')
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of two values with one key, JSON's readers drop the first."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise GptkitError(f"has the key {key!r:.60} twice in one object. Rename one")
+    return found
+
+
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_object)
 
 
 def read(name: str, pieces: Iterator[str], reading: Reading, by_line: bool) -> Contents:
     """The text's start tells JSON from JSON Lines. `by_line` settles what that leaves open."""
     start = next(pieces, "")
     pieces = chain([start], pieces)
-    first, _, rest = start.lstrip().partition("\n")
+    first, _, rest = start.lstrip().replace("\r", "\n").partition("\n")
     if first.startswith("[") or first.strip() == "{" or not (by_line or _is_lines(first, rest)):
         return from_rows(_document(_Values(name, pieces), reading), reading)
     lines = Lines(pieces)
@@ -65,7 +81,9 @@ def _line(number: int, line: str) -> Row:
     if len(line) > MAX_ROW_CHARS:
         return Row(number, {}, TOO_LONG)
     try:
-        return as_row(number, json.loads(line.rstrip().removesuffix(","), strict=False))
+        return as_row(number, _DECODER.decode(line.rstrip().removesuffix(",")))
+    except GptkitError as error:
+        return Row(number, {}, f"The line {error}.")
     except (ValueError, RecursionError) as error:
         return Row(number, {}, f"The line is not valid JSON: {getattr(error, 'msg', error)}.")
 
@@ -96,19 +114,27 @@ def _unwrapped(whole: dict[str, Any], reading: Reading) -> list[Any]:
         return tables[0]
     if whole and all(isinstance(value, dict) for value in whole.values()):  # as pandas writes
         if not named:
-            return list(whole.values())
+            return _labelled(whole)
         index = dict.fromkeys(chain.from_iterable(whole.values()))
-        return [{key: column.get(label) for key, column in whole.items()} for label in index]
+        return _labelled({n: {key: cells.get(n) for key, cells in whole.items()} for n in index})
     if lists := {key: value for key, value in whole.items() if isinstance(value, list)}:
         return [whole | dict(zip(lists, row, strict=True)) for row in zip_longest(*lists.values())]
     return [whole]
+
+
+def _labelled(rows: dict[str, Cells]) -> list[Cells]:
+    """The rows, with their labels as a column, unless those only count them."""
+    if list(rows) == [str(number) for number in range(len(rows))]:
+        return list(rows.values())
+    column = unused("key", chain.from_iterable(rows.values()))
+    return [{column: label} | cells for label, cells in rows.items()]
 
 
 class _Values:
     """Takes one JSON value after another from a text that is never held whole."""
 
     def __init__(self, name: str, pieces: Iterator[str]) -> None:
-        self._name, self._pieces, self._decoder = name, pieces, json.JSONDecoder(strict=False)
+        self._name, self._pieces = name, pieces
         self._text, self._at, self._lines = "", 0, 0
 
     def next_sign(self) -> str:
@@ -127,11 +153,9 @@ class _Values:
     def take(self) -> Any:
         while True:
             try:
-                value, end = self._decoder.raw_decode(self._text, self._at)
-                # A number at the very end may go on in the next piece.
-                if end < len(self._text) - 2 or not self._read_on():
-                    self._at = end
-                    return value
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except GptkitError as error:
+                raise self._refusal(str(error)) from None
             except json.JSONDecodeError as error:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
                 line = self._lines + error.lineno
@@ -139,6 +163,11 @@ class _Values:
                     raise self._refusal(f"is not valid JSON at line {line}: {error.msg}") from None
             except (ValueError, RecursionError):
                 raise self._refusal("is nested too deeply, or has too long a number") from None
+            else:
+                # A number at the very end may go on in the next piece.
+                if end < len(self._text) - 2 or not self._read_on():
+                    self._at = end
+                    return value
 
     def _read_on(self) -> bool:
         """At least double what is left, so that a long value is parsed only a few times."""
@@ -173,4 +202,7 @@ def write_list(file: TextIO, sheet: Sheet) -> None:
 def _objects(sheet: Sheet) -> Iterator[str]:
     """In ASCII, which no reader splits at a character that only looks like a line's end."""
     for row in sheet.rows():
-        yield json.dumps({name: as_json(row.get(name)) for name in sheet.columns})
+        line = json.dumps({name: as_json(row.get(name)) for name in sheet.columns})
+        if "Infinity" in line:  # which JSON lacks. A number too large to hold is read as it.
+            line = _STRING_OR_INFINITY.sub(lambda found: found[1] or "1e999", line)
+        yield line

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from gptkit.files.lines import MAX_LINE_CHARS
 
 Cells = dict[str, Any]
+Notes = dict[str, str]  # for each kind of doubt about a file, what to say of its first case
 
 TEXT = "text"  # the one column of a file that names none
+ERROR = "error"  # the column that every job adds
 MAX_ROW_CHARS = MAX_LINE_CHARS
 TOO_LONG = f"The row has over {MAX_ROW_CHARS:,} characters. Split it."
 
@@ -19,6 +21,12 @@ class Row(NamedTuple):
     line: int  # from 1; in a file that has no lines, the row's number
     cells: Cells
     problem: str | None = None  # why the row cannot be trusted
+
+
+class Placeholder(str):
+    """What stands in a cell that has no value. It is passed on, but is no text for a model."""
+
+    reason = ""
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Reading:
     encoding: str = "utf-8"
     sheet: str | None = None
     typed: bool = False  # as lists are: any text file may have columns, and a line is a row
+    said: set[str] = field(default_factory=set, compare=False)  # a file is read more than once
 
     def is_header(self, names: Sequence[str], first: bool) -> bool:
         """Whether a row near the top, in `plain` spelling, names the columns."""
@@ -48,6 +57,8 @@ class Contents:
     top: list[str] = field(default_factory=list)  # the names as the file has them, if not `columns`
     types: dict[str, Any] = field(default_factory=dict)  # Arrow's, if the file has them
     ready: Callable[[], bool] = lambda: True  # whether the next row can be read without waiting
+    notes: Notes = field(default_factory=dict)  # which grow as the rows are read
+    late_header: int | None = None  # a line that would be the header, but for the rows above it
 
 
 @dataclass(frozen=True)
@@ -73,10 +84,21 @@ def unused(name: str, taken: Iterable[str]) -> str:
     return free
 
 
+def distinct(names: Sequence[str], notes: Notes) -> list[str]:
+    """`names`, with a new one for each that repeats."""
+    columns: dict[str, None] = {}
+    for name in names:
+        column = unused(name, [*names, *columns]) if name in columns else name
+        if name and column != name:
+            notes[f"twin {name}"] = f"Of the columns named {name!r}, a later one is now {column!r}."
+        columns[column] = None
+    return list(columns)
+
+
 def as_json(value: Any) -> Any:
     """A cell in JSON's own types. NaN, which it lacks, is null."""
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        return None if math.isnan(value) else value
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, dict):
@@ -84,7 +106,7 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [as_json(inner) for inner in value]
     if getattr(value, "dtype", None) == "float32" and value.ndim == 1:
-        return [float(digits) for digits in value.astype(str)]  # the fewest that give it back
+        return as_json(value.astype(str).astype(float))  # the fewest digits that give it back
     if hasattr(value, "tolist"):
         return as_json(value.tolist())
     if isinstance(value, bytes):
@@ -97,4 +119,6 @@ def as_text(value: Any) -> str:
     value = as_json(value)
     if value is None or isinstance(value, str):
         return value or ""
+    if isinstance(value, float) and math.isinf(value):
+        return str(value)
     return json.dumps(value, ensure_ascii=False)
