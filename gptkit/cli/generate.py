@@ -1,11 +1,9 @@
 """`gptkit generate`"""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from heapq import merge
-from itertools import islice
-from operator import itemgetter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,15 +15,15 @@ from gptkit.base.progress import log
 from gptkit.cli import options as shared
 from gptkit.cli.controls import check_controls, control_options, record_of, warn_if_cut_off
 from gptkit.cli.output import print_json, print_text
-from gptkit.cli.prompts import Prompts, read_prompts, write_completions
 from gptkit.cli.tables import TableCommand, table_options
 from gptkit.files.textfile import join_up_to, read_chunks
 
 if TYPE_CHECKING:
+    from gptkit.datasets.jobs.generate import Outcome
     from gptkit.runtime.model import Model
     from gptkit.runtime.results import Completion
 
-Outcome = tuple[int, "Completion | GptkitError"]  # of a line of prompts
+StateSaver = Callable[["Completion", int | None], None]
 
 
 @click.command("generate")
@@ -95,7 +93,7 @@ def command(
       gptkit generate --prompts table.csv --column prompt -o completions.csv
     """
     from gptkit.cli.states_file import states_writer
-    from gptkit.loading import load
+    from gptkit.runtime.steering import steering_edit
 
     if prompt is not None and prompts_file is not None:
         raise click.UsageError("Give PROMPT or --prompts, not both.")
@@ -110,47 +108,44 @@ def command(
     if prompts_file is None and (column, output, sheet, ray) != (None,) * 4:
         raise click.UsageError("--column, --sheet, -o and --ray need --prompts.")
 
-    def edits(loaded: "Model") -> list[object]:
-        return [_steering(loaded, steer, steer_layer, steer_strength)] if steer else []
+    def load(prefix_cache: int = PREFIX_CACHE_MIB) -> "Model":
+        """The model. Steering needs it, and so joins the options only now."""
+        loaded = table.load(speculate=not no_speculate, prefix_cache=prefix_cache)
+        if steer:
+            options["edits"] = [steering_edit(loaded, *steer, steer_layer, steer_strength)]
+        return loaded
+
+    saving = states_writer(states_file, [prompts_file]) if states_file else nullcontext()
+    if prompts_file is None:
+        text = _read_prompt(prompt, encoding)
+        with saving as save_states:
+            loaded = load(prefix_cache=0)  # no later prompt would use it
+            _Report(loaded, options, as_json, save_states).of_prompt(text, samples)
+        return
+
+    from gptkit.datasets.jobs.generate import Generate
 
     if output or ray is not None:
-        return write_completions(table, options, samples, not no_speculate, edits)
-    source = _read_prompt(prompt, encoding) if prompts_file is None else read_prompts(table)
+        with table.table(Generate(options, samples)) as rows:
+            loaded = load()
+            table.finish(Generate(options, samples), rows, loaded)
+        return
 
-    writer = states_writer(states_file, [prompts_file]) if states_file else nullcontext()
-    with writer as save_states:
-        loaded = load(
-            model,
-            precision=precision,
-            provider=provider,
-            threads=threads,
-            speculate=not no_speculate,
-            prefix_cache=PREFIX_CACHE_MIB if prompts_file else 0,  # no later prompt would use it
-        )
-        options["edits"] = edits(loaded)
-        refused: list[int] = []
-        results: Iterator[tuple[int | None, Completion | GptkitError]] = (
-            _complete_one(loaded, source, options, samples, echo=not as_json)
-            if isinstance(source, str)
-            else _complete_lines(loaded, source, options, samples, echo=not as_json)
-        )
-        for line, done in results:
-            if isinstance(done, GptkitError):
-                log.warning("Line %d: %s", line, done)
-                refused.append(line or 0)
-                if as_json and prompts_file == "-":  # a program may be waiting for the answer
-                    print_json({"line": line, "error": str(done)})
-                continue
-            if as_json:
-                print_json(record_of(done, loaded.provider) | ({"line": line} if line else {}))
-            warned = warn_if_cut_off(done, options, f"Line {line}" if line else "The text")
-            if not warned and done.finish_reason == "context":
-                where = "Stopped" if line is None else f"Line {line} stopped"
-                log.info("%s at the context limit of %d tokens.", where, loaded.config.n_positions)
-            if save_states:
-                save_states(done, line)
+    prompts = table.prompts(Generate(options, samples))
+    with saving as save_states:
+        loaded = load()
+        loaded.stream([0], **options)  # an option that the model refuses is no line's fault
+        outcomes = Generate(options, samples).as_they_come(loaded, prompts)
+        report = _Report(loaded, options, as_json, save_states)
+        answered, refused = report.of_lines(outcomes, piped=prompts_file == "-")
+        if not answered:  # raised in here, so that an earlier file of states stays
+            raise _failure(refused)
     if refused:
-        raise GptkitError(f"{len(refused)} of the prompts failed, the first on line {refused[0]}.")
+        raise _failure(refused)
+
+
+def _failure(lines: list[int]) -> GptkitError:
+    return GptkitError(f"{len(lines)} of the prompts failed, the first on line {lines[0]}.")
 
 
 def _read_prompt(prompt: str | None, encoding: str) -> str:
@@ -161,83 +156,67 @@ def _read_prompt(prompt: str | None, encoding: str) -> str:
     return join_up_to(read_chunks("-", encoding), MAX_PROMPT_CHARS)
 
 
-def _steering(
-    model: "Model", prompts: tuple[str, str], layer: int | None, strength: float | None
-) -> object:
-    from gptkit.base.checks import check_number
-    from gptkit.runtime.edits import AddVector
+@dataclass(frozen=True)
+class _Report:
+    """Prints completions and the notes on them."""
 
-    scale = 1.0 if strength is None else check_number("--steer-strength", strength, -1000, 1000)
-    layer = model.config.n_layer // 2 if layer is None else layer
-    return AddVector(layer, scale * model.steering_vector(*prompts, layer))
+    model: "Model"
+    options: dict[str, Any]
+    as_json: bool
+    save_states: StateSaver | None
 
+    def of_prompt(self, prompt: str, samples: int | None) -> None:
+        """One text is printed as it is written."""
+        if samples is not None:
+            self._note_final_space(prompt, "The prompt")
+            for done in self.model.generate_samples(prompt, samples, **self.options):
+                self._echo(done.prompt + done.text)
+                self._finish(done)
+            return
+        pieces = self.model.stream(prompt, **self.options)
+        self._note_final_space(prompt, "The prompt")
+        self._echo(prompt, end="")
+        for piece in pieces:
+            self._echo(piece.text, end="\n" if piece.completion else "")
+            if piece.completion:
+                self._finish(piece.completion)
 
-def _complete_one(
-    model: "Model", prompt: str, options: dict[str, Any], samples: int | None, echo: bool
-) -> Iterator[tuple[int | None, "Completion"]]:
-    if samples is not None:
-        _note_final_space(model, prompt, "The prompt")
-        for done in model.generate_samples(prompt, samples, **options):
-            if echo:
-                print_text(done.prompt + done.text)
-            yield None, done
-        return
-    pieces = model.stream(prompt, **options)
-    _note_final_space(model, prompt, "The prompt")
-    if echo:
-        print_text(prompt, end="")
-    for piece in pieces:
-        if echo:
-            print_text(piece.text, end="\n" if piece.completion else "")
-        if piece.completion:
-            yield None, piece.completion
+    def of_lines(
+        self, outcomes: Iterator[tuple[int, "Outcome"]], piped: bool
+    ) -> tuple[int, list[int]]:
+        """Returns how many lines were answered, and the numbers of those that failed."""
+        answered, refused = 0, []
+        for line, outcome in outcomes:
+            if isinstance(outcome, GptkitError):
+                log.warning("Line %d: %s", line, outcome)
+                refused.append(line)
+                if self.as_json and piped:  # a program may be waiting for the answer
+                    print_json({"line": line, "error": str(outcome)})
+                continue
+            answered += 1
+            self._note_final_space(outcome[0].prompt, f"Line {line}")
+            for done in outcome:
+                self._echo(done.prompt + done.text)
+                self._finish(done, line)
+        return answered, refused
 
+    def _echo(self, text: str, end: str = "\n") -> None:
+        if not self.as_json:
+            print_text(text, end)
 
-def _complete_lines(
-    model: "Model",
-    groups: Iterator[Prompts],
-    options: dict[str, Any],
-    samples: int | None,
-    echo: bool,
-) -> Iterator[Outcome]:
-    """Each line's results, or why it has none, in the file's order."""
-    from gptkit.runtime.prompts import prompt_ids
+    def _finish(self, done: "Completion", line: int | None = None) -> None:
+        if self.as_json:
+            print_json(record_of(done, self.model.provider) | ({"line": line} if line else {}))
+        warned = warn_if_cut_off(done, self.options, f"Line {line}" if line else "The text")
+        if not warned and done.finish_reason == "context":
+            where = f"Line {line} stopped" if line else "Stopped"
+            log.info("%s at the context limit of %d tokens.", where, self.model.config.n_positions)
+        if self.save_states:
+            self.save_states(done, line)
 
-    def checked(line: int, prompt: str | GptkitError) -> str | GptkitError:
-        if isinstance(prompt, str):
-            try:
-                prompt_ids(model.bundle, prompt, slide=options["overflow"] == "slide")
-            except GptkitError as error:
-                return error
-            _note_final_space(model, prompt, f"Line {line}")
-        return prompt
-
-    for arrived in groups:
-        lines = ((line, checked(line, prompt)) for line, prompt in arrived)
-        # Many lines at a time let the model batch those of like length. States take more memory.
-        while batch := list(islice(lines, 8 if options["hidden_states"] else 128)):
-            good = {line: prompt for line, prompt in batch if isinstance(prompt, str)}
-            bad: list[Outcome] = [(n, why) for n, why in batch if isinstance(why, GptkitError)]
-            results = _complete_batch(model, good, options, samples)
-            for line, done in merge(results, bad, key=itemgetter(0)):
-                if echo and not isinstance(done, GptkitError):
-                    print_text(done.prompt + done.text)
-                yield line, done
-
-
-def _complete_batch(
-    model: "Model", batch: dict[int, str], options: dict[str, Any], samples: int | None
-) -> Iterator[tuple[int, "Completion"]]:
-    if samples is None:
-        yield from zip(batch, model.generate_batch(batch.values(), **options), strict=True)
-        return
-    for line, prompt in batch.items():
-        yield from ((line, done) for done in model.generate_samples(prompt, samples, **options))
-
-
-def _note_final_space(model: "Model", prompt: str, name: str) -> None:
-    if prompt.endswith(" ") and model.tokenizer.size > 1000:  # no harm to a character model
-        log.info(
-            "%s ends in a space. Most tokens begin with their space, so this hurts the text.",
-            name,
-        )
+    def _note_final_space(self, prompt: str, name: str) -> None:
+        if prompt.endswith(" ") and self.model.tokenizer.size > 1000:  # not a character model
+            log.info(
+                "%s ends in a space. Most tokens begin with their space, so this hurts the text.",
+                name,
+            )

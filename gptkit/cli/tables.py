@@ -4,6 +4,7 @@ import contextlib
 import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,7 +18,7 @@ from gptkit.cli.output import print_json, print_text
 if TYPE_CHECKING:
     from gptkit.datasets.jobs.job import Job
     from gptkit.datasets.run import Run, Summary
-    from gptkit.datasets.table import Table
+    from gptkit.datasets.table import Entry, Table
     from gptkit.runtime.model import Model
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -91,26 +92,38 @@ class TableCommand:
             check_target(job, self.output, table)
             yield table
 
-    def load(self, speculate: bool = True) -> "Model":
+    def prompts(self, job: "Job") -> Iterator[list["Entry"]]:
+        """The rows as they arrive. The first is read now, so that a wrong file fails early."""
+        from gptkit.datasets.api import column_names, reading_for
+        from gptkit.datasets.table import arriving
+
+        reading = reading_for(job, column_names(self.column), self.encoding, self.sheet)
+        groups = arriving(self.data, reading)
+        first = next(groups, None)
+        if first is None:
+            raise GptkitError(f"There are no prompts in {self.data[0]}. Give one a line.")
+        return chain([first], groups)
+
+    def load(self, **options: Any) -> "Model":
         from gptkit.loading import load
 
         # With Ray, the actors' machines have the provider, and this one need not.
         provider = self.provider if self.ray is None else "cpu"
-        options: dict[str, Any] = {"precision": self.precision, "threads": self.threads}
-        return load(self.model, provider=provider, speculate=speculate, **options)
+        options |= {"precision": self.precision, "threads": self.threads}
+        return load(self.model, provider=provider, **options)
 
     def finish(
         self, job: "Job", table: "Table", model: "Model", summary_only: bool = False
     ) -> None:
         from gptkit.datasets.cluster import Cluster
-        from gptkit.datasets.run import Run
+        from gptkit.datasets.run import Run, all_failed
 
         cluster = None if self.ray is None else Cluster(self.ray, self.provider, self.threads or 1)
         run = Run(job, table, model, cluster)
         summary = run.write(self.output) if self.output else self._print(run, not summary_only)
         if self.output:
             log.info("Wrote %s.", self.output)
-        if summary["errors"] == summary["rows"]:
+        if all_failed(summary):
             raise GptkitError("Every row failed.")
         if self.as_json and (self.output or summary_only):
             print_json(summary)
@@ -131,7 +144,7 @@ class _Printer(io.StringIO):
     """Standard output, for what writes a line at a time."""
 
     def write(self, line: str) -> int:
-        print_text(line.removesuffix("\n").removesuffix("\r"))
+        print_text(line, end="")
         return len(line)
 
 

@@ -73,6 +73,9 @@ class Parts:
         rows, totals = json.loads(self._path(number).read_bytes(), object_hook=_to_vector)
         return Part(number, rows, Counter(totals))
 
+    def how_to_restart(self) -> str:
+        return f"To start again, remove the folder {self._shards}, or name another output."
+
     def _path(self, number: int) -> Path:
         return self.folder / f"{shard_name(number)}.part"
 
@@ -89,8 +92,8 @@ class Parts:
         for what in identity:
             if earlier.get(what) != identity[what]:
                 raise GptkitError(
-                    f"Cannot resume: the {what} changed since this job was begun. To start again, "
-                    f"remove the folder {self._shards}, or name another output."
+                    f"Cannot resume: the {what} changed since this job was begun. "
+                    + self.how_to_restart()
                 )
 
 

@@ -18,14 +18,15 @@ from gptkit.base.version import VERSION
 from gptkit.bundle.layout import CONFIG, TOKENIZER
 from gptkit.datasets.cluster import Cluster, run_on_ray
 from gptkit.datasets.formats import workbook
-from gptkit.datasets.formats.rows import Cells, Sheet, unused
-from gptkit.datasets.jobs.job import ERROR, Job, Task
+from gptkit.datasets.formats.rows import ERROR, Cells, Sheet, unused
+from gptkit.datasets.jobs.generate import Generate
+from gptkit.datasets.jobs.job import Job, Task
 from gptkit.datasets.jobs.states import INDEX, Extract
 from gptkit.datasets.parts import Parts, shard_name
 from gptkit.datasets.reader import kind_of
-from gptkit.datasets.table import Table
+from gptkit.datasets.table import InputChangedError, Table
 from gptkit.datasets.writer import check_output, write_table
-from gptkit.files.atomic import folder_made, write_file
+from gptkit.files.atomic import PARTIAL, clear_partials, folder_made, write_file
 from gptkit.files.cache import key_of
 from gptkit.runtime.model import Model
 
@@ -37,8 +38,14 @@ _UNFINISHED = ".parts"
 
 def check_target(job: Job, output: Path | None, table: Table) -> None:
     """Refuse, before the model is loaded, an output that could not be written."""
+    if isinstance(job, Generate) and job.options.get("hidden_states"):
+        raise GptkitError("A table has no place for hidden states. `extract` saves them.")
     if output and not isinstance(job, Extract):
         check_output(output, table.files)
+
+
+def all_failed(summary: Summary) -> bool:
+    return bool(summary["errors"] == summary["rows"])
 
 
 class Run:
@@ -58,14 +65,22 @@ class Run:
         self.left_out = table.text_columns if "position" in self.types else set()
 
     def write(self, output: Path) -> Summary:
-        return self._to_folder(output) if isinstance(self._job, Extract) else self._to_file(output)
+        """If every row fails, nothing is written, and an earlier output stays."""
+        write = self._to_folder if isinstance(self._job, Extract) else self._to_file
+        summary = write(output)
+        if all_failed(summary):
+            raise GptkitError(f"Every row failed, so {output} was not written.")
+        return summary
 
     def _to_file(self, path: Path) -> Summary:
         if kind_of(path) == ".xlsx":
             workbook.check_cell(self._survey.longest_cell)
-        with self._finished(Parts(path.with_name(path.name + _UNFINISHED))) as parts:
-            write_table(path, self.sheet(parts), self._table.files)
-            return self.summary(parts)
+        with self._resumed(Parts(path.with_name(path.name + _UNFINISHED))) as parts:
+            clear_partials(path)
+            summary = self.summary(parts)
+            if not all_failed(summary):
+                write_table(path, self.sheet(parts), self._table.files)
+            return summary
 
     def _to_folder(self, folder: Path) -> Summary:
         """Shards of arrays. The summary is written last, so a folder that has one is whole."""
@@ -77,7 +92,12 @@ class Run:
                     log.info("%s already holds these activations.", folder)
                     return dict(earlier["summary"])
             raise GptkitError(f"{folder} is not empty. Remove it, or name another folder.")
-        with folder_made(folder), self._finished(parts):
+        with folder_made(folder), self._resumed(parts):
+            for partial in folder.glob(f"**/.*{PARTIAL}"):  # left by a run that was killed
+                partial.unlink()
+            summary = self.summary(parts)
+            if all_failed(summary):
+                return summary
             write_table(folder / ROWS_FILE, self.sheet(parts), self._table.files)
             sizes = {n: parts.load(n).totals["n_tokens"] for n in range(len(self._survey.digests))}
             names = (path.name for path in folder.glob("[!.]*") if path.is_dir())
@@ -86,7 +106,7 @@ class Run:
                 "precision": self._model.bundle.precision,
                 "activations": sorted(set(names).difference(INDEX)),
                 "shards": {shard_name(n): size for n, size in sizes.items() if size},
-                "summary": (summary := self.summary(parts)),
+                "summary": summary,
                 "job": self._identity(),
             }
             write_file(whole, json.dumps(contents, indent=2).encode())
@@ -133,6 +153,20 @@ class Run:
         return {"rows": totals["rows"], "errors": totals["errors"]} | self._job.summary(totals)
 
     @contextlib.contextmanager
+    def _resumed(self, parts: Parts) -> Iterator[Parts]:
+        """As `_finished`, for parts that outlast a failure, and would refuse another input."""
+        try:
+            with self._finished(parts):
+                yield parts
+        except InputChangedError:
+            if not parts.folder.exists():
+                raise
+            raise GptkitError(
+                "The input changed while it was being read. To resume, put it back as it was and "
+                f"run the command again. {parts.how_to_restart()}"
+            ) from None
+
+    @contextlib.contextmanager
     def _finished(self, parts: Parts) -> Iterator[Parts]:
         count = len(self._survey.digests)
         with parts.held(self._identity()):
@@ -154,7 +188,7 @@ class Run:
 
     def _tasks(self) -> Iterator[Task]:
         first = 0
-        for number, chunk in enumerate(self._table.chunks(self._survey)):
+        for number, chunk in enumerate(self._job.reviewed(self._table.chunks(self._survey))):
             yield Task(number, first, [entry.problem or entry.texts for entry in chunk])
             first += len(chunk)
 

@@ -20,6 +20,7 @@ from gptkit.datasets.reader import choose_columns, files_named, open_table, text
 from gptkit.files.atomic import replacing
 from gptkit.files.textfile import TextPath, name_of, opened
 
+_GROUP_ROWS = 512
 _CHUNK_CELL_CHARS = 1 << 23  # in all of a chunk's columns
 # What changes a text's tokens, though no one sees it. Texts are never altered, so it gets a note.
 _UNSEEN: dict[str, Callable[[str], bool]] = {
@@ -27,6 +28,10 @@ _UNSEEN: dict[str, Callable[[str], bool]] = {
     "a no-break space": lambda text: "\xa0" in text,
     "an accent as a character of its own": lambda text: not unicodedata.is_normalized("NFC", text),
 }
+
+
+class InputChangedError(GptkitError):
+    """A later pass over a table did not find the rows of the first."""
 
 
 class Entry(NamedTuple):
@@ -94,7 +99,7 @@ class Table:
         for source in self._sources:
             with source.open() as contents:
                 self.columns |= dict.fromkeys(contents.columns)
-                for entry in entries_of(source.name, contents, self.reading):
+                for entry in _entries_of(source.name, contents, self.reading):
                     if not entry.cells.keys() <= self.columns.keys():
                         self.columns |= dict.fromkeys(entry.cells)
                     self.text_columns.update(entry.text_columns)
@@ -119,7 +124,9 @@ class Table:
     def chunks(self, survey: Survey) -> Iterator[list[Entry]]:
         """The very rows that the survey saw."""
         expected = iter(survey.digests)
-        changed = GptkitError("The input changed while it was being read. Run the command again.")
+        changed = InputChangedError(
+            "The input changed while it was being read. Run the command again."
+        )
         for digest, chunk in self._chunks(survey.size):
             if digest != next(expected, None):
                 raise changed
@@ -144,8 +151,8 @@ class Table:
     def _has_rows(self, source: Source) -> bool:
         with source.open() as contents:
             self.columns |= dict.fromkeys(contents.columns)
-            first = next(entries_of(source.name, contents, self.reading), None)
-            note_missing_header(source.name, contents)
+            first = next(_entries_of(source.name, contents, self.reading), None)
+            _note_missing_header(source.name, contents)
             return first is not None
 
     def _shared_types(self) -> dict[str, Any]:
@@ -159,6 +166,27 @@ class Table:
         return {n: kind for n, kind in each[0].items() if all(t.get(n) == kind for t in each)}
 
 
+def arriving(names: Sequence[TextPath], reading: Reading) -> Iterator[list[Entry]]:
+    """The rows, read once, in groups that end where the next row would have to be waited for.
+
+    The lines of a second file are numbered on from the first's.
+    """
+    group: list[Entry] = []
+    line = 0
+    for path in files_named(names):
+        with open_table(path, reading) as contents:
+            before = line
+            _note_missing_header(name_of(path), contents)
+            for entry in _entries_of(name_of(path), contents, reading):
+                line = before + entry.line
+                group.append(entry._replace(line=line))
+                if len(group) == _GROUP_ROWS or not contents.ready():
+                    yield group
+                    group = []
+    if group:
+        yield group
+
+
 def count_unseen(texts: Iterable[str]) -> Counter[str]:
     return Counter(what for text in texts for what, has in _UNSEEN.items() if has(text))
 
@@ -168,7 +196,7 @@ def unseen_notes(counts: Counter[str]) -> list[str]:
     return [note.format(count, what) for what, count in counts.items()]
 
 
-def entries_of(name: str, contents: Contents, reading: Reading) -> Iterator[Entry]:
+def _entries_of(name: str, contents: Contents, reading: Reading) -> Iterator[Entry]:
     first = list(islice(contents.rows, 1))
     if first and not contents.columns:
         raise GptkitError(f"{name}, line {first[0].line}: {first[0].problem or 'It has no cells.'}")
@@ -177,8 +205,8 @@ def entries_of(name: str, contents: Contents, reading: Reading) -> Iterator[Entr
         yield _entry(row, columns)
 
 
-def note_missing_header(name: str, contents: Contents) -> None:
-    if contents.header is None and contents.top:
+def _note_missing_header(name: str, contents: Contents) -> None:
+    if contents.header is None and len(contents.columns) == 1 and contents.top:
         log.warning(
             "%s has no header that gptkit knows, so %.40r is read as a text. "
             "If it is a header, give it as --column.",

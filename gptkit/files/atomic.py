@@ -2,9 +2,11 @@
 
 import contextlib
 import errno
+import glob
 import os
 import shutil
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -14,6 +16,8 @@ from gptkit.files.paths import AnyPath, at_home, identity
 from gptkit.files.signals import unwinding_on_signals
 
 Inputs = Iterable[AnyPath | None]  # None and "-" may stand among them, as options give them
+
+PARTIAL = ".partial"  # ends the hidden name of a file that is being written
 
 _protected: set[Path] = set()
 
@@ -74,6 +78,13 @@ def replacing_all(paths: Sequence[Path], inputs: Inputs = ()) -> Iterator[list[B
                     renames.callback(os.replace, *move)
 
 
+def clear_partials(path: Path) -> None:
+    """Remove what killed writers of `path` left. The caller knows that none is still at work."""
+    target = Path(os.path.realpath(path))
+    for partial in target.parent.glob(f"{glob.escape(_stem(target))}.{'?' * 8}{PARTIAL}"):
+        _quietly(partial.unlink)
+
+
 def check_not_input(paths: Iterable[Path], inputs: Inputs = ()) -> None:
     """Refuse paths that lead, by any name or link, to a file that is being read.
 
@@ -132,12 +143,18 @@ def _begin(path: Path, moves: dict[Path, Path], tidy: contextlib.ExitStack) -> B
         target = Path(os.path.realpath(path))
         if target.exists():
             os.close(os.open(target, os.O_WRONLY))  # a rename would ignore its permissions
-        partial = target.with_name(f".{target.name[:40]}.{os.urandom(4).hex()}.partial")
+        partial = target.with_name(f"{_stem(target)}.{os.urandom(4).hex()}{PARTIAL}")
         moves[partial] = target
         tidy.callback(_quietly, partial.unlink)
         file = partial.open("xb")
     tidy.callback(_quietly, file.close)
     return file
+
+
+def _stem(target: Path) -> str:
+    """How the names of its partial files begin: short enough to extend, and its own."""
+    name = target.name
+    return f".{name}" if len(name) <= 40 else f".{name[:32]}{zlib.crc32(os.fsencode(name)):08x}"
 
 
 def _quietly(step: Callable[[], None]) -> None:

@@ -54,6 +54,10 @@ def test_a_failure_keeps_the_old_states_file(cli, tiny, tmp_path):
     (tmp_path / "s.npz").write_text("old")
     cli("generate", "x" * 200, "-m", tiny.bundle, "--hidden-states", tmp_path / "s.npz")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    (tmp_path / "p.txt").write_text("x" * 200)
+    files = ("--prompts", tmp_path / "p.txt", "--hidden-states", tmp_path / "s.npz")
+    assert "1 of the prompts failed" in cli("generate", *files, "-m", tiny.bundle).stderr
+    assert (tmp_path / "s.npz").read_text() == "old"
 
 
 @pytest.mark.parametrize("saved", ["one\ncafé\n", "\ufeffone\r\n\r\n  \r\ncafé"])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from gptkit import datasets
+from gptkit import AddVector, datasets
 from gptkit.cli.main import main
 
 PROMPTS = ["The sky is", "Dear reader,\nI"]
@@ -112,3 +112,28 @@ def test_bad_input_gets_one_message_and_leaves_nothing(run, tmp_path, words, mes
     result = run(words)
     assert result.exit_code != 0 and message in result.stderr
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == FILES
+
+
+@pytest.mark.parametrize("output", ["", "-o out.csv"])
+def test_equal_prompts_with_one_seed_get_a_note(run, tmp_path, output):
+    (tmp_path / "same.txt").write_text("Rain\nSnow\nRain\nRain\n")
+    words = f"generate -n 1 {output} --prompts"
+    assert run(f"{words} same.txt --top-k 5 --seed 1").stderr.count("--samples") == 1
+    for other in ("same.txt --top-k 5", "same.txt --seed 1", "p.csv --top-k 5 --seed 1"):
+        assert "--samples" not in run(f"{words} {other}").stderr
+
+
+def test_printed_and_written_prompts_are_steered_alike(run, tiny, tmp_path):
+    edit = AddVector(1, 50 * tiny.model.steering_vector("a", "b", 1))
+    expected = tiny.model.generate_batch(PROMPTS, max_new_tokens=6, edits=[edit])
+    words = "generate --prompts p.csv -n 6 --steer a b --steer-strength 50"
+    printed = records(run(f"{words} --json").stdout)
+    run(f"{words} -o out.jsonl")
+    written = records((tmp_path / "out.jsonl").read_text())
+    assert [row["token_ids"] for row in printed] == [done.token_ids for done in expected]
+    assert [row["completion"] for row in written] == [done.text for done in expected]
+
+
+def test_an_option_that_the_model_refuses_is_blamed_on_no_line(run):
+    result = run("generate --prompts p.csv --logit-bias 99999 1")
+    assert result.exit_code == 1 and "logit_bias" in result.stderr and "Line" not in result.stderr

@@ -13,6 +13,7 @@ from gptkit.datasets.jobs.job import Job
 from gptkit.datasets.jobs.states import Extract
 from gptkit.datasets.parts import Parts
 from gptkit.datasets.table import Size
+from gptkit.files.atomic import replacing
 
 KILLED = """
 import os, signal, sys
@@ -123,3 +124,31 @@ def test_memory_does_not_grow_with_the_rows(tiny, here, monkeypatch, name):
 
     peak(1)
     assert peak(300) < 1.2 * peak(30)
+
+
+def test_the_advice_after_an_appended_row_is_true(tiny, here, monkeypatch):
+    write_rows(here / "in.csv", 5)
+    save = Parts.save
+    with monkeypatch.context() as patch, pytest.raises(GptkitError) as failure:
+        patch.setattr(Parts, "save", lambda *a: write_rows(here / "in.csv", 6) or save(*a))
+        datasets.score("in.csv", tiny.model, output="out.csv")
+    assert failure.match(r"put it back as it was.*remove the folder out\.csv\.parts")
+    write_rows(here / "in.csv", 5)
+    assert datasets.score("in.csv", tiny.model, output="out.csv")["rows"] == 5
+
+
+@pytest.mark.parametrize("stem", ["out[1]", "x" * 60])
+def test_what_a_kill_in_the_last_write_left_is_cleared(tiny, here, stem):
+    def abandon(name):
+        with replacing(here / name):
+            [partial] = set(here.iterdir()) - before
+        partial.touch()
+        (here / name).unlink()
+        before.add(partial)
+        return partial
+
+    before = set()
+    abandon(f"{stem}.csv")
+    others = abandon(f"{stem}.tsv")
+    datasets.score(["a"], tiny.model, output=f"{stem}.csv")
+    assert set(here.iterdir()) == {here / f"{stem}.csv", others}

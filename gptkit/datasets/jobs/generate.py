@@ -1,19 +1,25 @@
 """A continuation for each row."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from gptkit.architecture.config import Config
 from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
+from gptkit.base.progress import log
 from gptkit.datasets.formats.rows import Cells
 from gptkit.datasets.jobs.job import ROW, Job, Part, check_filled, failed
-from gptkit.datasets.table import Size
+from gptkit.datasets.table import Entry, Size
 from gptkit.runtime.decoding.options import Options
 from gptkit.runtime.model import Model
+from gptkit.runtime.prompts import prompt_ids
 from gptkit.runtime.results import Completion
 
 USUAL_COLUMNS = "prompt", "prompts", "text"
+_PROMPTS_REMEMBERED = 100_000  # in the search for one that repeats
+
+Outcome = list[Completion] | GptkitError  # a prompt's texts, or why it has none
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,7 @@ class Generate(Job):
     def __post_init__(self) -> None:
         if self.samples is not None:
             check_int("samples", self.samples, 1)
-        if Options.from_keywords(self.options).hidden_states:
-            raise GptkitError("A table has no place for hidden states. `extract` saves them.")
+        Options.from_keywords(self.options)
 
     def columns(self) -> dict[str, str]:
         columns = {} if self.samples is None else {ROW: "int64", "sample": "int64"}
@@ -37,31 +42,68 @@ class Generate(Job):
         return columns | ({} if self.options.get("logprobs") is None else {"log_prob": "double"})
 
     def size(self, config: Config) -> Size:
-        return Size(64 if self.samples is None else 1 + 64 // self.samples, 1 << 15)
+        """Many rows at a time let the model batch those of like length. States take more memory."""
+        rows = 8 if self.options.get("hidden_states") else 128
+        return Size(max(1, rows // (self.samples or 1)), 1 << 15)
+
+    def reviewed(self, chunks: Iterator[list[Entry]]) -> Iterator[list[Entry]]:
+        """People repeat a prompt to get several samples of it, but one seed gives them one text."""
+        options = Options.from_keywords(self.options)
+        watching = options.seed is not None and not options.greedy
+        seen: set[int] = set()
+        for chunk in chunks:
+            if watching and len(seen) < _PROMPTS_REMEMBERED:
+                prompts = [hash(entry.texts) for entry in chunk if any(entry.texts)]
+                expected = len(seen) + len(prompts)
+                seen.update(prompts)
+                if len(seen) < expected:
+                    log.warning(
+                        "Equal prompts get equal texts from one seed. For different texts, "
+                        "list the prompt once and give --samples."
+                    )
+                    watching = False
+            yield chunk
 
     def prepare(self, model: Model, *texts: str) -> str:
-        return check_filled(texts[0])
+        prompt = check_filled(texts[0])
+        prompt_ids(model.bundle, prompt, slide=self.options.get("overflow") == "slide")
+        return prompt
 
     def compute(self, model: Model, ready: dict[int, Any], part: Part) -> dict[int, list[Cells]]:
-        """A batch that fails is halved, until the row at fault is alone."""
-        try:
-            found = self._complete(model, list(ready.values()))
-        except GptkitError as error:
-            if len(ready) == 1:
-                return dict.fromkeys(ready, failed(str(error)))
-            rows = list(ready.items())
-            first, second = dict(rows[: len(rows) // 2]), dict(rows[len(rows) // 2 :])
-            return self.compute(model, first, part) | self.compute(model, second, part)
-        part.totals.update(n_tokens=sum(len(done.token_ids) for own in found for done in own))
-        return {
-            n: [{"sample": k} | _cells(done) for k, done in enumerate(own)]
-            for n, own in zip(ready, found, strict=True)
-        }
+        rows = {}
+        for number, outcome in self.complete(model, ready).items():
+            if isinstance(outcome, GptkitError):
+                rows[number] = failed(str(outcome))
+                continue
+            part.totals.update(n_tokens=sum(len(done.token_ids) for done in outcome))
+            rows[number] = [{"sample": k} | _cells(done) for k, done in enumerate(outcome)]
+        return rows
 
-    def _complete(self, model: Model, prompts: list[str]) -> list[list[Completion]]:
+    def complete(self, model: Model, prompts: dict[int, str]) -> dict[int, Outcome]:
+        """A batch that fails is halved, until the prompt at fault is alone."""
+        try:
+            return dict(zip(prompts, self._batch(model, list(prompts.values())), strict=True))
+        except GptkitError as error:
+            if len(prompts) <= 1:
+                return dict.fromkeys(prompts, error)
+        rows, half = list(prompts.items()), len(prompts) // 2
+        return self.complete(model, dict(rows[:half])) | self.complete(model, dict(rows[half:]))
+
+    def _batch(self, model: Model, prompts: list[str]) -> list[list[Completion]]:
         if self.samples is None:
             return [[done] for done in model.generate_batch(prompts, **self.options)]
         return [model.generate_samples(prompt, self.samples, **self.options) for prompt in prompts]
+
+    def as_they_come(
+        self, model: Model, entries: Iterator[list[Entry]]
+    ) -> Iterator[tuple[int, Outcome]]:
+        """Each line's number and outcome, in order, for results that go to no table."""
+        rows = self.size(model.config).rows
+        chunks = (group[n : n + rows] for group in entries for n in range(0, len(group), rows))
+        for chunk in self.reviewed(chunks):
+            ready, refused = self.prepared(model, [entry.problem or entry.texts for entry in chunk])
+            outcomes = self.complete(model, ready) | refused
+            yield from ((entry.line, outcomes[n]) for n, entry in enumerate(chunk))
 
 
 def _cells(done: Completion) -> Cells:

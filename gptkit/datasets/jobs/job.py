@@ -2,17 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
-from gptkit.datasets.formats.rows import Cells
-from gptkit.datasets.table import Size
+from gptkit.datasets.formats.rows import ERROR, Cells
+from gptkit.datasets.table import Entry, Size
 from gptkit.runtime.model import Model
 
-ERROR, ROW = "error", "row"
+ROW = "row"
 NOT_FINITE = "The model's values are NaN or infinite for this row. Try fp32."
 
 
@@ -56,18 +57,30 @@ class Job(ABC):
         """Enough rows to batch well, and few enough that a kill loses only seconds."""
         return Size(512, 1 << 15)
 
+    def reviewed(self, chunks: Iterator[list[Entry]]) -> Iterator[list[Entry]]:
+        """The same chunks. A job may note here what only shows across rows."""
+        return chunks
+
     def summary(self, totals: Counter[str]) -> dict[str, Any]:
         return {"n_tokens": totals["n_tokens"]}
 
-    def __call__(self, model: Model, task: Task) -> Part:
-        ready, outputs = {}, {}
-        for number, texts in enumerate(task.rows, task.first_row):
+    def prepared(
+        self, model: Model, rows: list[Any], first_row: int = 0
+    ) -> tuple[dict[int, Any], dict[int, GptkitError]]:
+        """By number, those of a task's rows that are ready to compute, and those refused."""
+        ready, refused = {}, {}
+        for number, texts in enumerate(rows, first_row):
             try:
                 if isinstance(texts, str):
                     raise GptkitError(texts)
                 ready[number] = self.prepare(model, *texts)
             except GptkitError as error:
-                outputs[number] = failed(str(error))
+                refused[number] = error
+        return ready, refused
+
+    def __call__(self, model: Model, task: Task) -> Part:
+        ready, refused = self.prepared(model, task.rows, task.first_row)
+        outputs = {number: failed(str(error)) for number, error in refused.items()}
         part = Part(task.number, [])
         outputs |= self.compute(model, ready, part) if ready else {}
         numbered = ROW in self.columns()
