@@ -12,8 +12,7 @@ from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
 from gptkit.export.build import build_bundle
 from gptkit.export.checkpoint.model import Checkpoint
-from gptkit.runtime.backends import choice
-from gptkit.runtime.backends.ort import providers
+from gptkit.runtime.backends.ort import providers, trial
 from gptkit.runtime.backends.ort.backend import OrtBackend
 from gptkit.runtime.cores import usable_cores
 
@@ -45,7 +44,7 @@ def survey(bundle: Bundle | None) -> Survey:
     threads = usable_cores()
     names = dict.fromkeys([*providers.table(), *providers.installed()])
     statuses = [_status(bundle, name, threads) for name in names]
-    return Survey(statuses, *choice.best(bundle, threads, again=True), providers.package_clash())
+    return Survey(statuses, *trial.best(bundle, threads, again=True), providers.package_clash())
 
 
 def _status(bundle: Bundle, name: str, threads: int) -> Status:
@@ -54,20 +53,20 @@ def _status(bundle: Bundle, name: str, threads: int) -> Status:
     provider = providers.find(name)
     try:
         backend = OrtBackend(bundle, provider, threads)
-        logits, _ = choice.try_out(backend)
-        counts = choice.node_counts(bundle, provider)
+        logits, _ = trial.try_out(backend)
+        counts = backend.node_counts()
     except GptkitError as error:
         return Status(name, True, False, str(error))
     if name != "cpu":
-        expected, _ = choice.try_out(OrtBackend(bundle, providers.find("cpu"), threads))
-        if not choice.agrees(logits, expected):
+        expected, _ = trial.try_out(OrtBackend(bundle, providers.find("cpu"), threads))
+        if not trial.agrees(logits, expected):
             return Status(name, True, False, "Its results disagree with the CPU's.")
     if not counts:
-        return Status(name, True, True, "", backend.form.value)
+        return Status(name, True, True, "", backend.sessions.form.value)
     totals = {taker: operators.total() for taker, operators in counts.items()}
     share = totals.get(provider.ort_name, 0) / sum(totals.values())
     note = "" if share else "It loads, but leaves every node to the CPU."
-    return Status(name, True, share > 0, note, backend.form.value, share)
+    return Status(name, True, share > 0, note, backend.sessions.form.value, share)
 
 
 def _random_checkpoint() -> Checkpoint:

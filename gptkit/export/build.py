@@ -90,7 +90,7 @@ def _gains_from_drafts(config: Config) -> bool:
 
 
 def _ridge(checkpoint: Checkpoint, bundle: Bundle) -> Tensors:
-    backend = OrtBackend(bundle, providers.find("cpu"), usable_cores(), is_twin=bundle.has_twin)
+    backend = OrtBackend(bundle, providers.find("cpu"), usable_cores(), twin=bundle.has_twin)
     count = min(-(-bundle.config.n_embd // 4), 256)  # about ten tokens for each of its inputs
     length = min(_RIDGE_LENGTH, bundle.config.n_positions)
     rows = sample_sequences(backend, count, length, seed=2, top_k=_RIDGE_TOP_K, capture=[FINAL])

@@ -24,7 +24,6 @@ from gptkit.export.checkpoint import Checkpoint
 from gptkit.graphs.spec import Form, Graph, Tensor, cache_names, can_fuse
 from gptkit.runtime.backends.ort import providers
 from gptkit.runtime.backends.ort.backend import OrtBackend
-from gptkit.runtime.backends.ort.cache import Cache
 from gptkit.runtime.backends.protocol import Feed
 from gptkit.runtime.cores import usable_cores
 from gptkit.runtime.decoding.samples import sample_windows
@@ -150,7 +149,7 @@ def run_graph(bundle: Bundle, graph: str, ids: list[int], threads: int | None = 
 def _run_own(backend: OrtBackend, pieces: list[list[int]], probe: bool) -> Iterator[Results]:
     states = activations.hidden_states(backend.config)
     maps = activations.in_blocks(backend.config, activations.PATTERN) if probe else []
-    cache = Cache(backend)
+    cache = backend.cache()
     slot = cache.join(sum(map(len, pieces)))
     for piece in pieces:
         [output] = cache.feed([Feed(slot, piece, len(piece), states + maps)])
@@ -172,7 +171,7 @@ def _run_standard(backend: OrtBackend, pieces: list[list[int]]) -> Iterator[Resu
             **dict(zip(past, cache, strict=True)),
         }
         outputs = [Tensor.LOGITS, *hidden, *present]
-        logits, *rest = backend.session(Graph(Form.STANDARD)).ort.run(outputs, inputs)
+        logits, *rest = backend.sessions.of(Graph(Form.STANDARD)).ort.run(outputs, inputs)
         cache = rest[len(hidden) :]
         yield logits[0], np.concatenate(rest[: len(hidden)])
 

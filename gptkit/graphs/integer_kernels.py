@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gptkit.bundle.integers import MIXED, NORM_BEFORE, mixer
+from gptkit.bundle.integers import MIXED, mixer
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW
-from gptkit.graphs.builder import MICROSOFT, Builder, Shape, Value
+from gptkit.graphs.builder import MICROSOFT, Shape, Value
 from gptkit.graphs.kernels import FloatKernels
-from gptkit.graphs.spec import Form, Kernel, Tensor
+from gptkit.graphs.spec import Form, Tensor
 
 _SHORTLIST = 64  # tokens that the twin's head scores exactly
 
@@ -49,8 +49,7 @@ class IntegerKernels(FloatKernels):
             x = self._mix(x, inputs, 0, 0)
         # After a norm a fixed scale will do. Attention still takes each row's own, which is finer:
         # sharp heads magnify the rounding of queries and keys.
-        fixed = tuple(NORM_BEFORE) if self.graph.format_1 else "mlp.c_fc"
-        if name.endswith(fixed) or self._has_blocks(name):
+        if name.endswith("mlp.c_fc") or self._has_blocks(name):
             return self._product(name, x, offset, inputs)
         reach = g.op("ReduceMax", g.op("Abs", x), g.constant([-1]))
         product = g.op("Mul", self._product(name, g.op("Div", x, reach), "", inputs), reach)
@@ -81,31 +80,30 @@ class IntegerKernels(FloatKernels):
         return g.reshape(g.op("MatMul", groups, g.constant(matrix, np.float32)), *rows, width)
 
     def _has_blocks(self, name: str) -> bool:
-        return self.graph.kernel is Kernel.BLOCKWISE or f"{name}.zero" in self.g.stored
+        return f"{name}.zero" in self.g.stored
 
     def _product(self, name: str, x: Value, bias: Value, inputs: int) -> Value:
         """Round x to bytes, and multiply. Without blocks, x must lie from -1 to 1."""
         g = self.g
         if self._has_blocks(name):
-            return blockwise_product(g, name, x, bias, inputs)
+            return self._int4_product(name, x, bias, inputs)
         step, zero = g.constant(1 / 127, np.float32), g.constant(128, np.uint8)
         codes = g.op("QuantizeLinear", x, step, zero)
         weight, scale = g.weight(f"{name}.weight"), g.weight(f"{name}.scale")
         given = (codes, weight, step, scale, zero, "", bias)
         return g.op("MatMulIntegerToFloat", *given, domain=MICROSOFT)
 
-
-def blockwise_product(g: Builder, name: str, x: Value, bias: Value, inputs: int) -> Value:
-    """By a matrix that is stored in blocks: of 4 bits if it has zero points, or else of 8."""
-    zero = g.weight(f"{name}.zero") if f"{name}.zero" in g.stored else ""
-    (outputs, _, block_bytes), bits = g.stored[f"{name}.weight"].shape, 4 if zero else 8
-    return g.op(
-        "MatMulNBits",
-        *(x, g.weight(f"{name}.weight"), g.weight(f"{name}.scale"), zero, "", bias),
-        domain=MICROSOFT,
-        K=inputs,
-        N=outputs,
-        bits=bits,
-        block_size=block_bytes * 8 // bits,
-        accuracy_level=4,  # multiply in int8
-    )
+    def _int4_product(self, name: str, x: Value, bias: Value, inputs: int) -> Value:
+        g = self.g
+        outputs, _, block_bytes = g.stored[f"{name}.weight"].shape
+        weight, scale, zero = (g.weight(f"{name}.{part}") for part in ("weight", "scale", "zero"))
+        return g.op(
+            "MatMulNBits",
+            *(x, weight, scale, zero, "", bias),
+            domain=MICROSOFT,
+            K=inputs,
+            N=outputs,
+            bits=4,
+            block_size=2 * block_bytes,
+            accuracy_level=4,  # multiply in int8
+        )

@@ -21,13 +21,6 @@ class Form(StrEnum):
     STATIC = "static_decode"  # fixed shapes; the host stores the new keys and values
 
 
-class Kernel(StrEnum):
-    """What multiplies by an int8 matrix. Both read the same integers."""
-
-    INTEGER = "integer"  # rounds its input with one scale a row
-    BLOCKWISE = "blockwise"  # rounds it with a scale for each block
-
-
 @dataclass(frozen=True)
 class Graph:
     """All that a graph depends on, besides its model and weights."""
@@ -36,11 +29,8 @@ class Graph:
     twin: bool = False
     captured: frozenset[str] = frozenset()  # besides `always_captured`
     edited: frozenset[str] = frozenset()
-    kernel: Kernel = Kernel.INTEGER
-    ridge: bool = False  # not the model at all, but what guesses its tokens
     tokens: int = 0  # in a static graph, those of a pass
     capacity: int = 0  # and those of its cache
-    format_1: bool = False  # round as that format did, so that its bundles keep their results
 
     @property
     def tapped(self) -> frozenset[str]:
@@ -98,7 +88,6 @@ class Tensor:
     LOGIT_ROWS = "logit_rows"
     EMBEDDING = "wte.weight"
     EMBEDDED = "inputs_embeds"  # in place of the ids, where the host looks them up
-    RIDGE_INPUT = "state_and_embedding"
     LOGITS = "logits"
     FINAL_RESIDUAL = "final_residual"
 

@@ -5,40 +5,31 @@ A kept graph is only ever a short cut. It is used while the code that wrote it i
 
 import contextlib
 import hashlib
-from dataclasses import replace
 from functools import cache as once
 from pathlib import Path
 
 from gptkit import architecture
 from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
-from gptkit.bundle.layout import CONFIG, GRAPH_FOLDER, MANIFEST
+from gptkit.bundle.layout import CONFIG, MANIFEST
 from gptkit.bundle.manifest import damaged
 from gptkit.files import cache
 from gptkit.files.atomic import replacing
-from gptkit.graphs import blockwise, copies
-from gptkit.graphs.spec import Graph, Kernel, shipped
+from gptkit.graphs.spec import Graph, shipped
 
 _MOST_KEPT = 256  # each takes about 0.1 MB
 
 
-def weights_folder(bundle: Bundle, graph: Graph) -> Path:
-    return copies.folder() if graph.kernel is Kernel.BLOCKWISE else bundle.folder / GRAPH_FOLDER
-
-
 def graph_bytes(bundle: Bundle, graph: Graph) -> bytes:
-    """The ONNX model. Its weights are external, in `weights_folder`."""
+    """The ONNX model. Its weights are external, in the folder of the bundle's own graphs."""
     bundle.check_unchanged()
     manifest = bundle.manifest
     own = manifest.graph_source == source_digest() and manifest.graphs.get(graph.name)
     if own and graph in shipped(bundle.config, bundle.precision, bundle.has_twin):
         return (bundle.folder / own).read_bytes()
 
-    graph = replace(graph, format_1=manifest.format_version == 1)
     facts = {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(graph).items()}
-    index = manifest.tensors["ridge"] if graph.ridge else bundle.index(graph.twin)
-    if graph.kernel is Kernel.BLOCKWISE:
-        index = blockwise.blockwise_index(bundle, graph.twin)
+    index = bundle.index(graph.twin)
     weights = bundle.digest, manifest.files[CONFIG], index
     key = cache.key_of(source_digest(), weights, facts)
     path = cache.home() / cache.GRAPHS / f"{key}.graph"  # a checksum, then the model

@@ -11,14 +11,11 @@ from gptkit.graphs.builder import Builder
 from gptkit.graphs.integer_kernels import IntegerKernels
 from gptkit.graphs.kernels import FloatKernels
 from gptkit.graphs.onnx_ops import OnnxOps
-from gptkit.graphs.ridge import write_ridge
 from gptkit.graphs.spec import Form, Graph, Tensor
 
 
 def write_graph(graph: Graph, config: Config, stored: Index, key: str = "") -> bytes:
     """`graph` over the `stored` weights. `key` must differ for any other graph or weights."""
-    if graph.ridge:
-        return write_ridge(config, stored)
     g = Builder(f"{config.model_type}_{graph.name}", stored)
     kernels = (IntegerKernels if f"{HEAD}.scale" in stored else FloatKernels)(g, config, graph)
     ops = OnnxOps(kernels)

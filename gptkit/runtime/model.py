@@ -26,7 +26,7 @@ from gptkit.runtime.batching import BATCH_BYTES
 from gptkit.runtime.cores import thread_count
 from gptkit.runtime.decoding.beams import Beam, search
 from gptkit.runtime.decoding.options import MAX_SAMPLES, Options
-from gptkit.runtime.decoding.prefix_cache import Prefixes
+from gptkit.runtime.decoding.prefix_cache import PrefixCache
 from gptkit.runtime.decoding.scheduler import Scheduler
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.edits import Edit, fit_edits
@@ -62,12 +62,12 @@ class Model:
         if not isinstance(bundle, Bundle):
             raise GptkitError("To get a model, call gptkit.load.")
         room = int(check_number("prefix_cache, in MiB,", prefix_cache, 0, 2**20) * 2**20)
-        self._prefixes = Prefixes(room) if room else None
+        self._prefixes = PrefixCache(room) if room else None
         self.bundle, self.config, self.tokenizer = bundle, bundle.config, bundle.tokenizer
         self.backend: Backend = choose(bundle, provider, thread_count(threads))
         self._options = provider, threads, speculate, prefix_cache
         self.provider = self.backend.name
-        self._speculate = speculate and self.provider == "cpu"
+        self._speculate = speculate
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A model travels as its bundle's path and its options, and opens again on arrival."""
@@ -231,6 +231,8 @@ class Model:
         """
         chosen = Options.from_keywords(options)
         chosen.check_samples(n)
+        if chosen.beams > 1 and chosen.whole_texts is not None:
+            return self._complete(self._ranked_choices(prompt, chosen, n))
         if chosen.beams > 1:
             return self._search(self._sequence(prompt, chosen))[:n]
         return self._complete(self.sequences(prompt, chosen, n))
@@ -306,17 +308,26 @@ class Model:
             Sequence(text, ids, options.for_sample(k), self.bundle, score_prompt) for k in range(n)
         ]
 
-    def scheduler(self, budget: int = BATCH_BYTES, reading: int | None = None) -> Scheduler:
+    def scheduler(self, budget: int = BATCH_BYTES, prefill: int | None = None) -> Scheduler:
         """Internal: a decoding loop that shares this model's prefix cache."""
-        return Scheduler(self.backend, self._speculate, budget, self._prefixes, reading)
+        return Scheduler(self.backend, self._speculate, budget, self._prefixes, prefill)
 
     def _text_and_ids(self, prompt: Prompt, options: Options) -> tuple[str, list[int]]:
         ids = prompting.prompt_ids(self.bundle, prompt, options.overflow == "slide")
         return prompt if isinstance(prompt, str) else self.decode(prompt), ids
 
     def _sequence(self, prompt: Prompt, options: Options) -> Sequence:
-        kind = Beam if options.beams > 1 else Sequence
+        kind = Beam if options.beams > 1 and options.whole_texts is None else Sequence
         return kind(*self._text_and_ids(prompt, options), options, self.bundle)
+
+    def _ranked_choices(self, prompt: Prompt, options: Options, n: int) -> list[Sequence]:
+        """Sequences that take the likeliest choice, the next likeliest, and so on."""
+        count = min(n, len(set(options.whole_texts or ())))
+        seqs = [self._sequence(prompt, options) for _ in range(count)]
+        for rank, seq in enumerate(seqs):
+            if seq.choices:
+                seq.choices.rank = rank
+        return seqs
 
     def _complete(self, seqs: list[Sequence]) -> list[Completion]:
         if seqs and isinstance(seqs[0], Beam):

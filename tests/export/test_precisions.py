@@ -3,7 +3,6 @@
 import logging
 import subprocess
 import sys
-from itertools import product
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ import torch
 
 import gptkit
 from gptkit.export import build, quantise
-from gptkit.graphs.spec import Form, Kernel
+from gptkit.graphs.spec import Form
 from gptkit.runtime.fidelity import compare
 from tests import texts
 from tests.graphs import in_form
@@ -108,8 +107,7 @@ def test_real_gpt2_stays_faithful_on_prose_and_code(
     bundle = gptkit.export_model(
         gpt2.bundle.folder, tmp_path / "b", precision=precision, draft=False
     )
-    for text, kernel in product((texts.prose(), texts.code()), Kernel):
-        monkeypatch.setenv("GPTKIT_KERNEL", kernel)
+    for text in (texts.prose(), texts.code()):
         model = gptkit.load(bundle)
         ids = gpt2.encode(text)[:1024]
         exact, out = gpt2.forward(ids).logits, model.forward(ids)

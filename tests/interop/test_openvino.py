@@ -17,9 +17,10 @@ NODES = """
 import json, sys
 from pathlib import Path
 from gptkit.bundle import Bundle
-from gptkit.runtime.backends import choice
+from gptkit.runtime.backends.ort.backend import OrtBackend
 from gptkit.runtime.backends.ort import providers
-print(json.dumps(choice.node_counts(Bundle(Path(sys.argv[1])), providers.find("openvino"))))
+backend = OrtBackend(Bundle(Path(sys.argv[1])), providers.find("openvino"), 1)
+print(json.dumps(backend.node_counts()))
 """
 
 BATCH_AND_PATCH = """

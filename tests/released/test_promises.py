@@ -41,7 +41,6 @@ def test_a_program_that_uses_every_name_and_flag_runs(tmp_path):
 
 
 def test_a_twin_of_format_1_runs_as_that_of_a_large_model_does(monkeypatch):
-    monkeypatch.setattr("gptkit.runtime.backends.ort.kernel_choice._LEAST_WEIGHTS", 0)
     done = gptkit.load(program.FILES / "fp32").generate(
         program.TEXT, max_new_tokens=12, ignore_eos=True
     )

@@ -101,9 +101,13 @@ def test_plain_use_opens_no_graph_with_a_tap(tiny):
     model = gptkit.load(tiny.bundle, provider="cpu", threads=1)
     greedy(model, PROMPT, [], hidden_states=True)
     model.forward(PROMPT)
-    assert list(model.backend._sessions) == [Graph(Form.FUSED)]
+    assert list(model.backend.sessions._open) == [Graph(Form.FUSED)]
     model.forward(PROMPT, edits=[SilenceHead(0, 0)])
-    assert [graph.tapped for graph in model.backend._sessions] == [set(), {"blocks.0.attn.hook_z"}]
+    tapped = [graph.tapped for graph in model.backend.sessions._open]
+    assert tapped == [
+        set(),
+        {"blocks.0.attn.hook_z"},
+    ]
 
 
 @pytest.mark.parametrize("layer", [0, 2, 3])

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from gptkit.graphs.spec import Form
-from gptkit.runtime.backends.ort.cache import Cache
 from gptkit.runtime.backends.ort.static_pass import CHUNK
 from gptkit.runtime.backends.protocol import Feed
 from gptkit.runtime.logits import log_softmax
@@ -40,7 +39,7 @@ def test_the_residual_stream_ends_before_the_last_norm(model, tiny):
 
 @pytest.mark.parametrize("sizes", [[9], [4, 5], [1] * 9])
 def test_tokens_at_once_in_parts_or_one_by_one(model, tiny, sizes):
-    cache = Cache(model.backend)
+    cache = model.backend.cache()
     slot = cache.join(9)
     for part in np.split(IDS[:9], np.cumsum(sizes)[:-1]):
         logits = cache.feed([Feed(slot, part.tolist(), 1)])[0].logits

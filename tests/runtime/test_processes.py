@@ -37,7 +37,7 @@ if __name__ == "__main__":
     model = gptkit.load(sys.argv[1], threads=2)
     expected = text(model)
     for work in (text, inherited, loaded) if sys.argv[2] == "fork" else (text,):
-        with model.backend._lock:  # as if another thread were opening a session just then
+        with model.backend.sessions._lock:  # as if another thread were opening a session just then
             pool = multiprocessing.get_context(sys.argv[2]).Pool(1, expire)
         with pool:
             assert pool.map(work, [model]) == [expected]

@@ -9,7 +9,6 @@ import gptkit
 from gptkit.bundle import Bundle
 from gptkit.export.verify import recorded
 from gptkit.graphs.spec import Form
-from gptkit.runtime.backends.ort.cache import Cache
 from gptkit.runtime.backends.protocol import Feed
 from gptkit.runtime.logits import log_softmax
 from tests import texts
@@ -38,7 +37,7 @@ def expected(real_family):
 @pytest.mark.parametrize("form", [Form.FUSED, Form.PORTABLE])
 def test_log_probabilities_in_a_ragged_batch_and_through_the_cache(real_family, expected, form):
     rows, log_probs, limit = expected
-    cache = Cache(in_form(real_family[1], form, threads=None).backend)
+    cache = in_form(real_family[1], form, threads=None).backend.cache()
     slots = [cache.join(len(ids)) for ids in rows]
     passes = []
     for left in range(STEPS, -1, -1):

@@ -1,25 +1,29 @@
 """Beam search. It chooses, ranks and ends as transformers does by default."""
 
-from collections import abc
 from collections.abc import Iterator
 
 import numpy as np
 
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
+from gptkit.runtime.decoding.processors import DEAD_END
 from gptkit.runtime.decoding.scheduler import Scheduler
-from gptkit.runtime.decoding.sequence import DEAD_END, Sequence
+from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.logits import highest_first, log_softmax
 
 
 class Beam(Sequence):
-    """A row that leaves the choice of its next token to the search."""
+    """A sequence that leaves the choice of its next token to the search."""
 
     total = 0.0  # the sum of its tokens' scores
     logits: Array | None = None
 
-    def advance(self, logits: Array, draft: abc.Sequence[int]) -> None:
-        [self.logits] = logits
+    @property
+    def top(self) -> int:
+        return 0
+
+    def advance(self, logits: Array, shortlist: Array | None = None) -> None:
+        self.logits = logits
 
 
 def search(scheduler: Scheduler, first: Beam) -> list[Beam]:
@@ -31,7 +35,7 @@ def search(scheduler: Scheduler, first: Beam) -> list[Beam]:
     beams, length = [first], 0
     finished: list[tuple[float, Beam]] = []
     for _ in scheduler.run(beams):
-        if beams[0].logits is None:  # still reading
+        if beams[0].logits is None:  # still in the prefill
             continue
         length += 1
         parents: dict[Sequence, Sequence] = {}
@@ -54,7 +58,7 @@ def search(scheduler: Scheduler, first: Beam) -> list[Beam]:
     return [beam for _, beam in finished]
 
 
-def _continuations(beams: abc.Sequence[Beam], count: int) -> Iterator[tuple[Beam, Beam]]:
+def _continuations(beams: list[Beam], count: int) -> Iterator[tuple[Beam, Beam]]:
     """The `count` best ways to add a token, the best first: the parent, and the longer beam."""
     logits = [beam.logits for beam in beams if beam.logits is not None]
     totals = np.array(

@@ -16,12 +16,16 @@ class TokenScore(NamedTuple):
     top_log_probs: list[float]
 
 
-def score_token(logits: Array, token: int, alternatives: int, size: int) -> TokenScore:
-    """From the logits [vocab] that `token` follows. Only the first `size` have a token."""
+def score_tokens(
+    logits: Array, tokens: Sequence[int], alternatives: int, size: int
+) -> list[TokenScore]:
+    """Of `tokens` that may follow the logits [vocab]. Only the first `size` have a token."""
     log_probs = log_softmax(logits)
-    check_finite(log_probs[token])
+    own = log_probs[list(tokens)].tolist()
+    check_finite(*own)
     top = highest_first(log_probs[:size], alternatives)
-    return TokenScore(token, float(log_probs[token]), top.tolist(), log_probs[top].tolist())
+    rivals = top.tolist(), log_probs[top].tolist()
+    return [TokenScore(*pair, *rivals) for pair in zip(tokens, own, strict=True)]
 
 
 def as_arrays(scores: Sequence[TokenScore], alternatives: int) -> tuple[Array, Array, Array]:

@@ -14,7 +14,7 @@ from gptkit.base.arrays import Array
 from gptkit.base.checks import check_choice, check_int, check_number
 from gptkit.base.defaults import MAX_NEW_TOKENS, OVERFLOWS
 from gptkit.base.errors import GptkitError
-from gptkit.runtime.decoding.patterns import Pattern, pattern_of
+from gptkit.runtime.decoding.patterns import Pattern, pattern_of, whole_texts
 from gptkit.runtime.edits import Edit
 
 MAX_STOPS, MAX_STOP_CHARS = 64, 1000
@@ -32,7 +32,7 @@ class Options:
     """
 
     max_new_tokens: int = MAX_NEW_TOKENS  # The most tokens to add; 512 in `chat`
-    min_new_tokens: int = 0  # The end token is held back for this many
+    min_new_tokens: int = 0  # Neither the end token nor `stop` ends it within this many
     # End before the first of these: up to 64 strings of up to 1,000 characters
     stop: str | Sequence[str] = ()
     ignore_eos: bool = False  # Go on past the end token
@@ -58,7 +58,7 @@ class Options:
 
     schema: Mapping[str, Any] | str | None = None  # A JSON schema that the text must fit
     regex: str | None = None  # A regular expression that it must match as a whole
-    choices: Sequence[str] | None = None  # Texts of which it must be one
+    choices: Sequence[str] | None = None  # Texts of which it must be one, each scored whole
 
     # Keep each token's log-probability, and this many of the likeliest in its place: 0 to 100
     logprobs: int | None = None
@@ -115,6 +115,11 @@ class Options:
     def pattern(self) -> Pattern | None:
         return pattern_of(self.schema, self.regex, self.choices)
 
+    @cached_property
+    def whole_texts(self) -> list[str] | None:
+        """The texts of `choices`, or of a schema that only lists them."""
+        return whole_texts(self.pattern)
+
     @property
     def processors(self) -> Sequence[Processor]:
         given = self.logits_processor
@@ -157,7 +162,7 @@ class Options:
         check_int("no_repeat_ngram_size", self.no_repeat_ngram_size, 0)
         if not all(map(callable, self.processors)):
             raise GptkitError("logits_processor must be a function of ids and logits, or a list.")
-        _ = self.biases, self.pattern  # each checks itself
+        _ = self.biases, self.whole_texts  # each checks itself
 
     def _check_stops(self) -> None:
         stops = self.stops if isinstance(self.stop, Sequence) else [None]

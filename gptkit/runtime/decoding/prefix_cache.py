@@ -1,112 +1,148 @@
 """The keys and values of texts that were read before, so that their beginnings are read once.
 
-A text is kept in blocks, each named by a hash of all the tokens up to its end. Texts with the same
-beginning thus share its blocks, and a dialogue's turn adds only its own.
+A text is kept in blocks. Texts with the same beginning share them, so a dialogue's turn adds only
+its own.
 """
 
-import hashlib
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from gptkit.base.arrays import Array
 from gptkit.runtime import after_fork
+from gptkit.runtime.backends.protocol import BLOCK
+from gptkit.runtime.decoding.sequence import Sequence
 
 WORTH_SHARING = 32  # fewer tokens are read about as fast as one
-_BLOCK = 16
+_MOST_TEXTS = 1024  # each lookup compares with them all
 
 
-class Block(NamedTuple):
-    values: Array  # [2 * layers, key heads, tokens, head size]
-    # The block that ends a prompt has the logits that follow. With them the same call gives the
-    # same text again even in int8, where a token read in another pass is rounded otherwise.
-    logits: Array | None
+def shared_length(seq: Sequence, ids: list[int] | Array, salt: Hashable, finished: bool) -> int:
+    """How many of its first tokens `seq` may take over from the text `ids`.
 
-    @property
-    def nbytes(self) -> int:
-        return self.values.nbytes + (0 if self.logits is None else self.logits.nbytes)
-
-
-class _Span(NamedTuple):
-    key: bytes
-    start: int
-    end: int
+    What is taken over shows in the time and in `cached_tokens`, and so would confirm a guess at a
+    stranger's prompt. Under another salt, only one who knows the whole text may continue it.
+    """
+    count = min(len(seq.ids), len(ids))
+    if count < WORTH_SHARING or seq.ids[WORTH_SHARING - 1] != ids[WORTH_SHARING - 1]:
+        return 0
+    differ = np.flatnonzero(np.not_equal(seq.ids[:count], ids[:count]))
+    common = int(differ[0]) if len(differ) else count
+    allowed = salt == seq.salt or (finished and common == len(ids))
+    return common if allowed and common >= WORTH_SHARING else 0
 
 
-class Prefixes:
+@dataclass(eq=False)
+class _Block:
+    values: Array
+    users: int = 0
+
+
+@dataclass(eq=False)
+class _Text:
+    ids: Array
+    start: int  # the length of its prompt
+    salt: Hashable
+    finished: bool
+    blocks: list[_Block]
+    length: int  # the tokens that those hold
+    # The logits after the prompt. With them the same call gives the same text again even in int8
+    # on ONNX Runtime, where a token that is read in another pass is rounded otherwise.
+    opening: Array | None
+
+
+class Prefix(NamedTuple):
+    """What a sequence can start from."""
+
+    length: int = 0
+    blocks: tuple[Array, ...] = ()
+    opening: Array | None = None  # the logits that follow, if it is the whole prompt
+
+
+class PrefixCache:
     """Holds at most `budget` bytes, and forgets what was used longest ago. Threads may share it."""
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self._start_empty()
-        after_fork.renew_in_child(self, Prefixes._start_empty)
+        after_fork.renew_in_child(self, PrefixCache._start_empty)
 
     def _start_empty(self) -> None:
         self.nbytes = 0
-        self._blocks: OrderedDict[bytes, Block] = OrderedDict()
+        self._texts: list[_Text] = []  # the most recently used last
         self._lock = threading.RLock()  # a stream that is collected as garbage keeps its text
 
-    def find(self, prompt: Sequence[int]) -> list[Block]:
-        """The blocks that begin `prompt`. If they hold all of it, the last has its logits."""
-        found = []
+    def find(self, seq: Sequence) -> Prefix:
         with self._lock:
-            for span in _prompt_spans(prompt):
-                if span.key not in self._blocks:
-                    break
-                found.append(self._blocks[span.key])
-        return found
+            length, text = self._best(seq)
+            if text is None:
+                return Prefix()
+            blocks = tuple(block.values for block in text.blocks)
+            if _opens(text, seq, length):
+                return Prefix(length, blocks, text.opening)
+            return Prefix(min(length, len(seq.ids) - 1), blocks)  # the last gives the next logits
 
     def keep(
-        self,
-        ids: Sequence[int],
-        start: int,
-        logits: Array | None,
-        read: Callable[[int, int], Array],
+        self, seq: Sequence, length: int, opening: Array | None, save: Callable[[int], Array]
     ) -> None:
-        """`logits` followed the first `start` of `ids`. `read` copies out a span's values."""
-        spans = _whole_blocks(ids)
-        last = _prompt_spans(ids[:start])[-1] if logits is not None else None
-        if last:
-            spans.insert(sum(span.end < start for span in spans), last)
+        """Keep the first `length` tokens of `seq`. `save` copies out a block by its number."""
         with self._lock:
-            # A block is of no use without those before it, so the last ones are forgotten first.
-            held = [span for span in spans if span.key in self._blocks]
-            self._touch(held)
-            own = sum(self._blocks[span.key].nbytes for span in held)
-            for span in spans:
-                if span.key not in self._blocks:
-                    block = Block(read(span.start, span.end), logits if span is last else None)
-                    own += block.nbytes
-                    if own > self.budget:
-                        break
-                    self._add(span.key, block)
-            self._touch([span for span in spans if span.key in self._blocks])
+            shared, source = self._best(seq)
+            blocks = source.blocks[: min(shared, length) // BLOCK] if source else []
+            size = sum(block.values.nbytes for block in blocks)
+            while len(blocks) * BLOCK < length and size <= self.budget:
+                blocks.append(_Block(save(len(blocks))))
+                size += blocks[-1].values.nbytes
+            length = min(length, len(blocks) * BLOCK)
+            finished = seq.finish_reason is not None
+            self._add(
+                _Text(np.array(seq.ids), seq.start, seq.salt, finished, blocks, length, opening)
+            )
+            if source and source.salt == seq.salt and shared == len(source.ids) == len(seq.ids):
+                self._forget(source)  # the same text again
+            while self.nbytes > self.budget:
+                self._shorten(self._texts[0])
+            if len(self._texts) > _MOST_TEXTS:
+                self._forget(self._texts[0])
 
-    def _touch(self, spans: Sequence[_Span]) -> None:
-        for span in reversed(spans):
-            self._blocks.move_to_end(span.key)
+    def _best(self, seq: Sequence) -> tuple[int, _Text | None]:
+        """The text that holds the most of `seq`. Of equals, one with its logits, or the latest."""
+        best, best_rank = None, (0, True)
+        for text in reversed(self._texts):
+            length = min(shared_length(seq, text.ids, text.salt, text.finished), text.length)
+            rank = length, _opens(text, seq, length)
+            if rank > best_rank:
+                best, best_rank = text, rank
+        return best_rank[0], best
 
-    def _add(self, key: bytes, block: Block) -> None:
-        self._blocks[key] = block
-        self.nbytes += block.nbytes
-        while self.nbytes > self.budget:
-            self.nbytes -= self._blocks.popitem(last=False)[1].nbytes
+    def _add(self, text: _Text) -> None:
+        self._texts.append(text)
+        self.nbytes += 0 if text.opening is None else text.opening.nbytes
+        for block in text.blocks:
+            self.nbytes += 0 if block.users else block.values.nbytes
+            block.users += 1
+
+    def _shorten(self, text: _Text) -> None:
+        """A block is of no use without those before it, so the last goes first."""
+        if text.blocks:
+            block = text.blocks.pop()
+            block.users -= 1
+            self.nbytes -= 0 if block.users else block.values.nbytes
+        text.length = min(text.length, len(text.blocks) * BLOCK)
+        if text.opening is not None and text.length < text.start:
+            self.nbytes -= text.opening.nbytes
+            text.opening = None
+        if not text.blocks:
+            self._texts.remove(text)
+
+    def _forget(self, text: _Text) -> None:
+        while text in self._texts:
+            self._shorten(text)
 
 
-def _whole_blocks(ids: Sequence[int]) -> list[_Span]:
-    tokens, digest, spans = np.array(ids, np.int32), hashlib.sha256(), []
-    for start, end in pairwise([0, *range(WORTH_SHARING, len(ids) + 1, _BLOCK)]):
-        digest.update(tokens[start:end].tobytes())
-        spans.append(_Span(digest.digest(), start, end))
-    return spans
-
-
-def _prompt_spans(prompt: Sequence[int]) -> list[_Span]:
-    """Whole blocks, then one for the rest, which is at least the last token."""
-    spans = _whole_blocks(prompt[:-1])
-    key = b"prompt" + hashlib.sha256(np.array(prompt, np.int32).tobytes()).digest()
-    return [*spans, _Span(key, spans[-1].end if spans else 0, len(prompt))]
+def _opens(text: _Text, seq: Sequence, length: int) -> bool:
+    """Whether `text` has the logits that `seq` needs next."""
+    return text.opening is not None and length == text.start == seq.start == len(seq.ids)

@@ -17,6 +17,11 @@ from gptkit.runtime.decoding.options import Options, Processor
 from gptkit.runtime.decoding.sampling import Sampler
 from gptkit.runtime.logits import check_finite
 
+DEAD_END = (
+    "The options rule out every token. Loosen min_new_tokens, no_repeat_ngram_size, logit_bias, "
+    "logits_processor or the pattern."
+)
+
 
 def built_in(options: Options, start: int, ends: Sequence[int], size: int) -> list[Processor]:
     """Those that `options` ask for, in transformers' order, after a prompt of `start` tokens."""
@@ -49,24 +54,20 @@ def process(processors: Iterable[Processor], ids: list[int], logits: Array) -> A
 
 
 class Guesser(Sampler):
-    """A row's sampler for its drafter, whose guesses must reach no user's function.
+    """A sequence's sampler for its draft model, whose guesses must reach no user's function."""
 
-    The drafter sees only the window, so `dropped` holds the tokens that have slid out of it.
-    """
-
-    def __init__(
-        self, options: Options, size: int, processors: Sequence[Processor], dropped: list[int]
-    ) -> None:
+    def __init__(self, options: Options, size: int, processors: Sequence[Processor]) -> None:
         super().__init__(options, size)
-        self._processors, self._dropped = processors, dropped
+        self._processors, self.top = processors, 0
 
-    def with_lead(self, logits: Array, history: Sequence[int]) -> tuple[int, float]:
-        ids = [*self._dropped, *history]
+    def with_lead(
+        self, logits: Array, history: list[int], shortlist: Array | None = None
+    ) -> tuple[int, float]:
         try:
-            logits = process(self._processors, ids, logits[: self._size])
+            logits = process(self._processors, history, logits[: self._size])
         except GptkitError:  # a wrong guess may lead where the text itself never goes
             return 0, 0.0
-        return (0, 0.0) if logits.max() == -np.inf else super().with_lead(logits, ids)
+        return (0, 0.0) if logits.max() == -np.inf else super().with_lead(logits, history)
 
 
 def _known(tokens: Sequence[int] | Array, logits: Array) -> Array:

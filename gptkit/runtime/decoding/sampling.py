@@ -7,12 +7,12 @@ text in any batch, and a draft model that sees the same noise guesses the same t
 
 import math
 import secrets
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from gptkit.base.arrays import Array
+from gptkit.runtime.backends.protocol import MAX_TOP, Draw
 from gptkit.runtime.decoding.options import Options
 from gptkit.runtime.logits import check_finite, highest
 
@@ -30,29 +30,46 @@ class Sampler:
     def __init__(self, options: Options, size: int) -> None:
         self._options, self._size = options, size
         self._seed = secrets.randbits(64) if options.seed is None else int(options.seed)
+        top = 1 if options.greedy else options.top_k or 0
+        self.top = top if top <= MAX_TOP else 0  # how many of the highest logits it needs; 0 is all
 
-    def __call__(self, logits: Array, history: Sequence[int]) -> int:
-        """The token that follows `history`, from its logits [vocab]."""
-        tokens, scores = self._race(logits, history)
+    def __call__(self, logits: Array, history: list[int], shortlist: Array | None = None) -> int:
+        """The token that follows `history`, from logits [vocab] or those of a `shortlist`."""
+        tokens, scores = self._race(logits, len(history), shortlist)
         return int(tokens[scores.argmax()])
 
-    def with_lead(self, logits: Array, history: Sequence[int]) -> tuple[int, float]:
+    def with_lead(
+        self, logits: Array, history: list[int], shortlist: Array | None = None
+    ) -> tuple[int, float]:
         """The same token, and by how much its score leads the runner-up's."""
-        tokens, scores = self._race(logits, history)
+        tokens, scores = self._race(logits, len(history), shortlist)
         best = scores.argmax()
         rival = max(part.max(initial=-np.inf) for part in (scores[:best], scores[best + 1 :]))
         return int(tokens[best]), float(scores[best] - rival) * (self._options.temperature or 1)
 
-    def _race(self, logits: Array, history: Sequence[int]) -> tuple[Array | range, Array]:
-        """Tokens with their final scores, of which the highest wins."""
-        scores = logits[: self._size]
-        check_finite(scores.max())
-        if self._options.greedy:
-            return range(len(scores)), scores
-        start = _starts(self._seed, len(history) // _STARTS)[len(history) % _STARTS]
+    def draw(self, position: int) -> Draw:
+        """What a drafter must know to foresee the token at `position`."""
         options = self._options
+        if options.greedy:
+            return Draw(0.0, 0, 0)
+        temperature = max(options.temperature or 1.0, _COLDEST)
+        return Draw(temperature, self.top, int(self._noise(position)[0]))
+
+    def _noise(self, position: int) -> Array:
+        return _starts(self._seed, position // _STARTS)[position % _STARTS]
+
+    def _race(
+        self, logits: Array, position: int, shortlist: Array | None
+    ) -> tuple[Array | range, Array]:
+        """Tokens with their final scores, of which the highest wins."""
+        options, scores = self._options, logits[: self._size]
+        check_finite(scores.max())
+        if options.greedy:
+            return range(len(scores)) if shortlist is None else shortlist, scores
+        start = self._noise(position)
         if options.top_k or options.min_p or (options.top_p or 1) < 1:
             tokens, scores = self.candidates(scores)
+            tokens = tokens if shortlist is None else shortlist[tokens]
         else:  # noise for the whole vocabulary would take longer than this row's share of a pass
             near = scores >= scores.max() - _FAR_BEHIND * (options.temperature or 1)
             tokens = np.flatnonzero(near | _lucky(start, len(scores)))

@@ -1,7 +1,8 @@
 """One prompt on its way to a completion."""
 
 import copy
-from collections import abc
+from collections.abc import Hashable
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,20 +12,17 @@ from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
 from gptkit.runtime.decoding import processors
-from gptkit.runtime.decoding.logprobs import TokenScore, as_arrays, score_token
+from gptkit.runtime.decoding.choices import Choices
+from gptkit.runtime.decoding.logprobs import TokenScore, as_arrays, score_tokens
 from gptkit.runtime.decoding.options import Options
 from gptkit.runtime.decoding.sampling import Sampler
 from gptkit.runtime.decoding.text import TextStream
+from gptkit.runtime.decoding.tree import Tree
 from gptkit.runtime.edits import fit_edits
 from gptkit.runtime.results import Completion, FinishReason
 
 if TYPE_CHECKING:
     from gptkit.runtime.decoding.grammar import Grammar
-
-DEAD_END = (
-    "The options rule out every token. Loosen min_new_tokens, no_repeat_ngram_size, logit_bias, "
-    "logits_processor or the pattern."
-)
 
 
 class Sequence:
@@ -49,8 +47,10 @@ class Sequence:
         self.unscored = len(ids) - 1 if score_prompt else 0  # how many of those are still due
         self.capture = activations.hidden_states(config) if options.hidden_states else []
         self.states: list[Array] = []  # each [captured, tokens, width]
-        self.reused = 0  # tokens of the prompt that were read for another row
+        self.reused = 0  # tokens of the prompt that were read for another sequence
         self.offset = 0  # tokens that have slid out of the context
+        self.request: Hashable = None  # requests share the running places equally
+        self.salt: Hashable = None  # see `prefix_cache.shared_length`
 
         self._prompt, self._tokenizer, self._context = prompt, tokenizer, config.n_positions
         self._end = len(ids) + options.max_new_tokens
@@ -66,12 +66,18 @@ class Sequence:
         self._processors = self._built_in + processors.users(options)
         if self._grammar:
             self._processors.append(self._grammar)  # last, so that nothing can undo it
+        self.choices = self._new_choices()  # until one of them is taken
         self._check_end()
 
     @property
     def limit(self) -> int:
         """The most tokens that the present window will hold."""
-        return min(self._end - self.offset, self._context)
+        return min(max(self._end, self._longest_choice) - self.offset, self._context)
+
+    @property
+    def top(self) -> int:
+        """How many of the highest logits decide its next token. 0 if it needs them all."""
+        return 0 if self._processors or self.options.logprobs is not None else self.sampler.top
 
     @property
     def done(self) -> bool:
@@ -87,23 +93,30 @@ class Sequence:
         self.prompt_scores += map(self._score, logits, tokens)
         self.unscored -= len(logits)
 
-    def advance(self, logits: Array, draft: abc.Sequence[int]) -> None:
-        """Choose a token from each of logits [draft + 1, vocab], while the draft guessed right.
+    def advance(self, logits: Array, shortlist: Array | None = None) -> None:
+        """Choose the next token from its logits [vocab], or from those of a `shortlist`."""
+        if self.choices:
+            self.choices.read((), logits, self.process)
+            return self._decide(self.choices)
+        scores = logits
+        if self._processors:
+            scores = self.process(logits)
+            if scores.max() == -np.inf:
+                raise GptkitError(processors.DEAD_END)
+        return self.take(self.sampler(scores, self.ids, shortlist), logits)
 
-        The draft decides only how many of these rows are valid, never which token is chosen.
-        """
-        for raw, guess in zip(logits, [*draft, None], strict=True):
-            scores = raw
-            if self._processors and (scores := self.process(raw)).max() == -np.inf:
-                raise GptkitError(DEAD_END)
-            token = self.sampler(scores, self.ids)
-            self.take(token, raw)
-            if self.finish_reason or token != guess:
-                return
+    def read_choices(self, tree: Tree, logits: Array) -> None:
+        """`logits` [nodes, vocab] follow the nodes of what `choices.next_tree` gave."""
+        assert self.choices
+        for node, own in enumerate(logits):
+            begun = tree.path(node)
+            self.choices.read(tuple(begun), own, partial(self.process, after=begun))
+        self._decide(self.choices)
 
-    def process(self, logits: Array) -> Array:
-        """The logits of the next token, as the options change them."""
-        return processors.process(self._processors, self.ids, logits[: self._tokenizer.size])
+    def process(self, logits: Array, after: list[int] | None = None) -> Array:
+        """The logits that follow its tokens, and any `after` them, as the options change them."""
+        ids = self.ids + after if after else self.ids
+        return processors.process(self._processors, ids, logits[: self._tokenizer.size])
 
     def take(self, token: int, logits: Array) -> None:
         """Append `token`, for which the model gave `logits` [vocab]."""
@@ -111,23 +124,25 @@ class Sequence:
             self.scores.append(self._score(logits, token))
         if token in self.ends:
             return self._finish("eos")
-        self.ids.append(token)
-        self.pieces.append(self._text.add(token))
-        if self._text.stopped:
-            return self._finish("stop")
+        self._append(token)
         if self._grammar and self._grammar.is_complete(self.ids):
             return self._finish("eos")
         return self._check_end()
 
+    def rewind(self) -> None:
+        """Forget what is gathered as the tokens are read, since they are to be read again."""
+        self.states = []
+        if self.unscored:
+            self.prompt_scores, self.unscored = [], self.start - 1
+
     def guesser(self) -> Sampler:
-        """Chooses as this row would, short of a user's function, and changes nothing in it."""
+        """Chooses as this sequence would, short of a user's function, and changes nothing in it."""
         chosen = list(self._built_in)
         if self._grammar:
             chosen.append(self._grammar.copy())
-        if not chosen and not self.offset:
+        if not chosen:
             return self.sampler
-        size = self._tokenizer.size
-        return processors.Guesser(self.options, size, chosen, self.ids[: self.offset])
+        return processors.Guesser(self.options, self._tokenizer.size, chosen)
 
     def branch(self) -> Self:
         """A copy that can go another way."""
@@ -141,7 +156,7 @@ class Sequence:
         states = np.concatenate(self.states, axis=1) if self.states else None
         prompt_ids, new_ids = self.ids[: self.start], self.ids[self.start :]
         text, count = "".join(self.pieces), self.options.logprobs
-        scores: abc.Sequence[Array] = ()
+        scores: tuple[Array, ...] = ()
         if count is not None:
             scores = as_arrays(self.scores[: len(new_ids)], min(count, self._tokenizer.size))
         return Completion(
@@ -149,16 +164,53 @@ class Sequence:
         )
 
     def _new_grammar(self) -> "Grammar | None":
-        if self.options.pattern is None:
+        if self.options.pattern is None or self.options.whole_texts is not None:
             return None
         from gptkit.runtime.decoding.grammar import compile_grammar
 
         return compile_grammar(self.options.pattern, self._tokenizer, self.start, self.ends)
 
+    def _new_choices(self) -> Choices | None:
+        self._longest_choice = 0
+        if self.options.whole_texts is None:
+            return None
+        choices = Choices(self.options.whole_texts, self.options, self._tokenizer)
+        self._longest_choice = self.start + max(map(len, choices.choices))
+        if self._longest_choice > self._context:
+            raise GptkitError(
+                f"The prompt and the longest of the choices have {self._longest_choice:,} tokens, "
+                f"and the model's context holds {self._context:,}. Shorten one of them."
+            )
+        return choices
+
+    def _decide(self, choices: Choices) -> None:
+        choices.decide(self.ids)
+        if choices.winner is None:
+            return
+        winner = choices.winner
+        for count, token in enumerate(winner, 1):
+            if score := choices.score(winner[:count]):
+                self.scores.append(score)
+            self._append(token)
+            if count < len(winner):
+                self._check_end()
+            if self.finish_reason:
+                return
+        self._finish("eos")
+
+    def _append(self, token: int) -> None:
+        self.ids.append(token)
+        may_stop = len(self.ids) - self.start > self.options.min_new_tokens
+        self.pieces.append(self._text.add(token, may_stop))
+        if self._text.stopped:
+            self._finish("stop")
+
     def _score(self, logits: Array, token: int) -> TokenScore:
-        return score_token(logits, token, self.options.logprobs or 0, self._tokenizer.size)
+        return score_tokens(logits, [token], self.options.logprobs or 0, self._tokenizer.size)[0]
 
     def _check_end(self) -> None:
+        if self.finish_reason:
+            return
         if len(self.ids) == self._end:
             asked = self.start + self.options.max_new_tokens
             self._finish("length" if self._end == asked else "context")
@@ -171,4 +223,5 @@ class Sequence:
     def _finish(self, reason: FinishReason) -> None:
         self.finish_reason = reason
         self.pieces.append(self._text.finish())
-        self._grammar, self._processors = None, []  # a batch keeps its finished rows
+        # A batch keeps its finished sequences.
+        self._grammar, self.choices, self._processors = None, None, []

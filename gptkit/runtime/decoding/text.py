@@ -15,17 +15,20 @@ class TextStream:
         self.stopped = False
         self._tokenizer, self._stops = tokenizer, stops
         self._held = ""  # might be the start of a stop string
+        self._waived = 0  # how much of what has not been released came too early to stop
         self._restart(prompt)
 
-    def add(self, token: int) -> str:
+    def add(self, token: int, may_stop: bool = True) -> str:
         self._window.append(token)
         decoded = self._tokenizer.decode(self._window)
         whole = decoded.rstrip(_PARTIAL)
         new = self._unseen(whole)
         text = self._held + new
-        if found := [text.index(stop) for stop in self._stops if stop in text]:
+        if not may_stop:
+            self._waived = len(text)
+        elif (start := self._first_stop(text)) is not None:
             self.stopped = True
-            return text[: min(found)]
+            return text[:start]
         if self._tokenizer.is_fallback(token):  # one bad byte would spoil its whole run
             return ""
         if whole == decoded:
@@ -39,6 +42,10 @@ class TextStream:
         if self.stopped:
             return ""
         return self._held + self._unseen(self._tokenizer.decode(self._window))
+
+    def _first_stop(self, text: str) -> int | None:
+        starts = (text.find(stop, max(0, self._waived - len(stop) + 1)) for stop in self._stops)
+        return min((start for start in starts if start >= 0), default=None)
 
     def _restart(self, ids: Sequence[int]) -> None:
         """Keep the last character's tokens: a token may get its space only after another."""
@@ -63,5 +70,5 @@ class TextStream:
             ),
             len(text),
         )
-        self._held = text[cut:]
+        self._held, self._waived = text[cut:], max(0, self._waived - cut)
         return text[:cut]

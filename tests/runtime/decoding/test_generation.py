@@ -199,3 +199,12 @@ def test_a_loaded_model_never_mixes_two_exports(tiny, make_tiny, tmp_path):
     assert model.generate("Rain") == before
     with pytest.raises(GptkitError, match="Load it again"):
         model.forward("Rain", attentions=True)
+
+
+@pytest.mark.parametrize(("least", "text"), [(0, ""), (2, "ab"), (3, "ab"), (4, "abab")])
+def test_no_stop_string_ends_a_text_within_its_least_length(tiny, least, text):
+    """As in vLLM: a stop counts if a later token completes it."""
+    options = {"regex": "(ab){9}", "stop": "ab", "min_new_tokens": least}
+    done = tiny.model.generate("Rain", **options)
+    assert (done.text, done.finish_reason) == (text, "stop")
+    assert "".join(piece.text for piece in tiny.model.stream("Rain", **options)) == text

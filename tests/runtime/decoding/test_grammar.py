@@ -75,7 +75,7 @@ def test_the_end_token_comes_only_once_the_text_matches(tiny):
 
 
 def test_real_gpt2_writes_forced_text_in_its_usual_tokens(gpt2):
-    done = gpt2.generate("Lyon is a city in", choices=[" France, of course", " Antarctica"])
+    done = gpt2.generate("Lyon is a city in", regex=" France, of course| Antarctica")
     assert done.token_ids == gpt2.encode(" France, of course")
 
 

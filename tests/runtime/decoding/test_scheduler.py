@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 
 import gptkit
 from gptkit import GptkitError
-from gptkit.runtime.backends.ort.cache import Cache
+from gptkit.runtime.backends.ort.cache import OrtCache
 from gptkit.runtime.batching import cache_bytes
 from gptkit.runtime.decoding.options import Options
 from tests.graphs import FORMS, in_form
@@ -22,13 +22,13 @@ TEXT = np.random.default_rng(0).integers(256, size=400).tolist()
 @pytest.fixture
 def fed(monkeypatch):
     """How many tokens each step has read."""
-    counts, feed = [], Cache.feed
+    counts, feed = [], OrtCache.feed
 
     def counted(self, feeds):
         counts.append(sum(len(each.tokens) for each in feeds))
         return feed(self, feeds)
 
-    monkeypatch.setattr(Cache, "feed", counted)
+    monkeypatch.setattr(OrtCache, "feed", counted)
     return counts
 
 
@@ -95,7 +95,7 @@ def test_a_second_turn_reads_little_more_than_what_is_new(each_family, fed, form
     prompt = first.prompt_ids + first.token_ids + TEXT[:10]
     fed.clear()
     second = model.generate(prompt, max_new_tokens=1, logprobs=3)
-    assert fed == [110 - 96]
+    assert fed == [110 - 99]
     expected = log_softmax(run(each_family.reference, prompt)[0][-1])
     np.testing.assert_allclose(second.top_log_probs[0], -np.sort(-expected)[:3], atol=1e-4)
 
@@ -117,7 +117,7 @@ def test_a_stream_that_is_dropped_leaves_what_it_read(tiny, fed):
     next(model.stream(TEXT[:100], regex="a+"))
     fed.clear()
     model.generate(TEXT[:101], max_new_tokens=1)
-    assert fed == [5]
+    assert fed == [1]
 
 
 def test_an_edited_text_neither_takes_from_the_cache_nor_adds_to_it(tiny, forgetful):
@@ -134,13 +134,77 @@ def test_the_cache_keeps_to_its_bound_and_forgets_the_ends_of_old_texts_first(ti
     def read(prompt):
         fed.clear()
         model.generate(prompt, max_new_tokens=1)
-        held = sum(block.nbytes for block in model._prefixes._blocks.values())
+        texts = model._prefixes._texts
+        held = sum(block.values.nbytes for block in {b for text in texts for b in text.blocks})
+        held += sum(text.opening.nbytes for text in texts if text.opening is not None)
         assert held == model._prefixes.nbytes <= budget
         return sum(fed)
 
     old, new = TEXT[:100], TEXT[200:280]
-    assert [read(text) for text in (old, new, new, old)] == [100, 80, 0, 100 - 48]
+    assert [read(text) for text in (old, new, new, old)] == [100, 80, 0, 100 - 64]
     assert [read(TEXT[240:399]) for _ in range(2)] == [159, 159 - 144]
+
+
+def salted(model, prompt, salt, count=4, n=1):
+    seqs = model.sequences(prompt, Options(**SAMPLED | {"max_new_tokens": count, "seed": 0}), n)
+    for seq in seqs:
+        seq.salt = seq.request = salt
+    return seqs
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("guess", [TEXT[:80], [*TEXT[:64], 1, 2], TEXT[:90]])
+def test_a_guess_at_anothers_prompt_is_not_confirmed(tiny, guess, together):
+    for salt, shares in (("theirs", True), ("mine", False)):
+        model = load(tiny)
+        seqs = [*salted(model, TEXT[:80], "theirs"), *salted(model, guess, salt)]
+        for batch in [seqs] if together else [seqs[:1], seqs[1:]]:
+            list(model.scheduler().run(batch))
+        assert seqs[1].reused >= 64 if shares else seqs[1].reused == 0
+
+
+def test_who_knows_a_whole_turn_may_continue_it_and_learns_nothing_of_the_next(tiny):
+    model = load(tiny)
+
+    def run(prompt, salt):
+        [seq] = salted(model, prompt, salt)
+        list(model.scheduler().run([seq]))
+        return seq
+
+    first = run(TEXT[:50], 1)
+    assert run(first.ids + TEXT[100:160], 2).reused == 53
+    assert run(first.ids + TEXT[100:150], 3).reused == 53
+    assert run([*first.ids[:-1], 256, 7], 4).reused == 0
+
+
+@pytest.mark.parametrize("budget", [1 << 28, 150_000])
+@pytest.mark.parametrize("prompt", [[1, 2], TEXT[:40]])
+def test_a_request_of_128_samples_lets_another_in_at_once(tiny, forgetful, budget, prompt):
+    model = load(tiny)
+    scheduler, many = model.scheduler(budget, prefill=128), salted(model, prompt, 1, 12, n=128)
+    for seq in many:
+        scheduler.add(seq)
+    for _ in range(4):
+        scheduler.step()
+    [single] = salted(model, TEXT[:9], 2, count=1)
+    scheduler.add(single)
+    scheduler.step()
+    assert single.done and scheduler.waiting > 90
+    list(scheduler.run([]))
+    expected = forgetful.generate_samples(prompt, 128, seed=0, **SAMPLED | {"max_new_tokens": 12})
+    assert [seq.completion() for seq in many] == expected  # those that made way lost nothing
+
+
+def test_requests_share_the_places_equally(forgetful):
+    scheduler = forgetful.scheduler()
+    requests = [salted(forgetful, [n], n, count=50, n=64) for n in range(4)]
+    for request in requests:
+        for seq in request:
+            scheduler.add(seq)
+        scheduler.step()
+    scheduler.step()
+    moved = set(scheduler.step())
+    assert [len(moved.intersection(request)) for request in requests] == [8] * 4
 
 
 def test_threads_share_a_cache_that_is_too_small_for_them_all(tiny, forgetful):
@@ -164,7 +228,7 @@ def test_a_prompt_is_scored_as_it_is_read(tiny, fed, length, count):
     options = Options(count, logprobs=2, ignore_eos=True)
     rows = model.sequences(TEXT[:length], options, n=2, score_prompt=True)
     fed.clear()
-    list(model.scheduler(reading=16).run(rows))
+    list(model.scheduler(prefill=16).run(rows))
     assert sum(fed) == length + 2 * len(rows[0].scores[1:])
     expected = log_softmax(run(tiny.reference, rows[0].ids)[0][:-1], axis=1)
     for row in rows:
@@ -176,7 +240,7 @@ def test_a_prompt_is_scored_as_it_is_read(tiny, fed, length, count):
 
 
 def test_long_prompts_stall_neither_a_live_row_nor_a_short_prompt(forgetful, fed):
-    scheduler, options = forgetful.scheduler(reading=16), Options(40, ignore_eos=True)
+    scheduler, options = forgetful.scheduler(prefill=16), Options(40, ignore_eos=True)
     live, *long, short = (
         forgetful.sequences(ids, options)[0] for ids in ([1], TEXT[:100], TEXT[100:200], TEXT[:9])
     )
@@ -191,7 +255,7 @@ def test_long_prompts_stall_neither_a_live_row_nor_a_short_prompt(forgetful, fed
 @pytest.mark.parametrize("form", FORMS)
 def test_rows_that_come_go_and_fail_at_random_leave_the_others_as_alone(tiny, forgetful, form):
     model, chance = in_form(tiny.bundle, form), random.Random(0)
-    scheduler = model.scheduler(budget=cache_bytes(model.config, 600), reading=32)
+    scheduler = model.scheduler(budget=cache_bytes(model.config, 600), prefill=32)
     overflow = [gptkit.Patch("hook_embed", 3e38, add=True)] * 2
     faults = [{"edits": overflow}, {"logits_processor": lambda *_: 1 / 0}]
     sound, faulty, dropped = [], [], set()
@@ -210,7 +274,7 @@ def test_rows_that_come_go_and_fail_at_random_leave_the_others_as_alone(tiny, fo
             scheduler.remove(row)
     while scheduler.busy:
         scheduler.step()
-    assert not scheduler._cache.slots
+    assert not scheduler._cache._places
     assert all(row.done and row.error for row in faulty)
     assert sum(row.reused for row in sound) > 1000
     for row in set(sound) - dropped:

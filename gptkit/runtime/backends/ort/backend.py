@@ -1,95 +1,53 @@
-"""A bundle on a provider. Its sessions open on first use, and any thread may share them."""
+"""A bundle on one of ONNX Runtime's providers."""
 
-import threading
-from collections.abc import Callable
-from functools import cached_property
+from collections import Counter
+from collections.abc import Sequence
 
-import numpy as np
-
-from gptkit.base.arrays import Array
 from gptkit.bundle import Bundle
-from gptkit.graphs.spec import Graph, Kernel, Tensor
-from gptkit.runtime import after_fork
-from gptkit.runtime.backends.ort.embedding import embedding_rows
+from gptkit.graphs.spec import Form, Graph
+from gptkit.runtime.backends.ort import static_pass
+from gptkit.runtime.backends.ort.cache import OrtCache
 from gptkit.runtime.backends.ort.providers import Provider
 from gptkit.runtime.backends.ort.session import Session
-from gptkit.runtime.backends.protocol import Backend, Cache
+from gptkit.runtime.backends.ort.sessions import Sessions
+from gptkit.runtime.backends.protocol import Backend
+from gptkit.runtime.batching import cache_bytes
 
-_TAPPED_SESSIONS = {False: 12, True: 2}  # that stay open, by whether each packs its own weights
+# ONNX Runtime keeps the memory of its largest pass.
+_CPU_CHUNK, _DEVICE_CHUNK = 128, 2048
 
 
 class OrtBackend(Backend):
+    ragged, free_rows = False, 1
+
     def __init__(
         self,
         bundle: Bundle,
         provider: Provider,
         threads: int,
         pack: bool = True,
-        kernel: Kernel | Callable[[], Kernel] = Kernel.INTEGER,
-        is_twin: bool = False,
+        twin: bool = False,
     ) -> None:
-        """`kernel` serves every pass, or it is a function that gives the one for few rows."""
+        """With `twin` it runs the int8 copy that comes with an fp32 bundle."""
         super().__init__(bundle, threads)
-        self.provider, self.name, self.on_cpu = provider, provider.name, provider.name == "cpu"
-        self.form = provider.form(bundle)
-        self.dtype = np.float16 if bundle.precision == "fp16" else np.float32
-        self.embedding = embedding_rows(bundle) if bundle.precision in ("int8", "int4") else None
-        self.is_twin, self.in_integers = is_twin, is_twin or bool(self.embedding)
-        self._pack, self._kernel = pack, kernel
-        self._start_afresh()
-        after_fork.renew_in_child(self, OrtBackend._start_afresh)
+        self.sessions = Sessions(bundle, provider, threads, pack, twin)
+        self.provider, self.name = provider, provider.name
+        self.on_cpu, self.on_host = provider.name == "cpu", provider.device == "cpu"
+        self.chunk = _CPU_CHUNK if self.on_cpu else _DEVICE_CHUNK
 
-    def _start_afresh(self) -> None:
-        self._sessions: dict[Graph, Session] = {}  # the most recently used last
-        self._lock = threading.Lock()
+    def cache(self) -> OrtCache:
+        return OrtCache(self.sessions)
 
-    def cache(self) -> Cache:
-        from gptkit.runtime.backends.ort import cache
+    def cache_bytes(self, limits: Sequence[int]) -> int:
+        return cache_bytes(self.config, len(limits) * max(limits))  # all slots are of one size
 
-        return cache.Cache(self)
+    @property
+    def step_graph(self) -> Graph:
+        """The graph that takes a plain decoding step."""
+        if self.sessions.form is Form.STATIC:
+            return Graph(Form.STATIC, tokens=1, capacity=static_pass.capacity_for(self.config, 1))
+        return Graph(self.sessions.form)
 
-    @cached_property
-    def twin(self) -> "OrtBackend":
-        """The int8 copy that comes with an fp32 bundle."""
-        return OrtBackend(self.bundle, self.provider, self.threads, self._pack, self._kernel, True)
-
-    def embed(self, token: int) -> Array:
-        """[width]"""
-        if self.embedding:
-            return self.embedding(np.array([token])).reshape(-1)
-        row: Array = self.bundle.weights()[Tensor.EMBEDDING][token]
-        return row
-
-    def kernel(self, few_rows: bool) -> Kernel:
-        if not self.in_integers:
-            return Kernel.INTEGER  # it has no such matrix
-        if isinstance(self._kernel, Kernel):
-            return self._kernel
-        return self._kernel() if few_rows else Kernel.INTEGER
-
-    def session(self, graph: Graph) -> Session:
-        with self._lock:
-            session = self._sessions.pop(graph, None) or self._open(graph)
-            self._sessions[graph] = session
-            return session
-
-    @cached_property
-    def rearranger(self) -> Session:
-        """Moves the slots of a cache on a device. The memory of all such caches comes from it."""
-        from gptkit.graphs.rearrange import write_rearrange
-
-        return Session(write_rearrange(self.dtype), self.bundle, self.provider, 1)
-
-    def _open(self, graph: Graph) -> Session:
-        if graph.ridge:  # too small to share out, and so with no threads to fight the model's
-            return Session(graph, self.bundle, self.provider, 1, pack=True)
-        # A tapped graph reads the mapped file, so that it adds no second copy of the weights.
-        # Unpacked, though, weights in blocks get another kernel, with other results.
-        in_blocks = self.bundle.precision == "int4" or graph.kernel is Kernel.BLOCKWISE
-        pack = in_blocks or (self._pack and not graph.tapped)
-        if graph.tapped:
-            copies = pack or self.provider.name != "cpu" or self.bundle.precision == "fp16"
-            tapped = [open_graph for open_graph in self._sessions if open_graph.tapped]
-            for stale in tapped[: 1 - _TAPPED_SESSIONS[copies]]:
-                del self._sessions[stale]
-        return Session(graph, self.bundle, self.provider, self.threads, pack=pack)
+    def node_counts(self) -> dict[str, Counter[str]]:
+        """For each provider that takes a part of that graph, how many nodes of each operator."""
+        return Session(self.step_graph, self.bundle, self.provider, 1).node_counts()

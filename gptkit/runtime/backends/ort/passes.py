@@ -12,45 +12,41 @@ from gptkit.runtime.backends.ort import taps
 from gptkit.runtime.backends.ort.storage import Storage
 from gptkit.runtime.backends.protocol import Feed, Output
 
-# The integer kernel is faster from about ten rows, but a short prompt would not repay its loading.
-_FEW_SEQUENCES, _FEW_ROWS = 8, 64
 _MOST_PLANS = 8
 
 
 class Passes:
     """Decoding repeats a few shapes of pass, and each is prepared only once."""
 
-    def __init__(self, storage: Storage, decoding: bool) -> None:
-        self._storage, self._decoding = storage, decoding
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
         self._plans: dict[Hashable, _Plan] = {}
 
-    def run(self, feeds: Sequence[Feed]) -> list[Output]:
+    def run(self, first: int, feeds: Sequence[Feed]) -> list[Output]:
+        """The feeds' slots lie side by side, from the place `first` on."""
         storage = self._storage
         key = (
-            *(storage.address, storage.slots, storage.capacity, feeds[0].slot.place),
+            *(storage.address, storage.slots, storage.capacity, first),
             *(
                 (len(f.tokens), f.logits, *f.capture, None, *(c.name for c in f.slot.changes))
                 for f in feeds
             ),
         )
         plan = self._plans.get(key)
-        if not plan or plan.session is not storage.backend.session(plan.graph):
+        if not plan or plan.session is not storage.sessions.of(plan.graph):
             graph = self._graph(feeds)
             if graph.tapped or len(self._plans) == _MOST_PLANS:  # which frees their sessions
                 self._plans.clear()
-            plan = self._plans[key] = _Plan(storage, graph, feeds)
+            plan = self._plans[key] = _Plan(storage, graph, first, feeds)
         return plan.run(feeds)
 
     def _graph(self, feeds: Sequence[Feed]) -> Graph:
-        backend = self._storage.backend
+        sessions = self._storage.sessions
         captured = frozenset(name for feed in feeds for name in feed.capture)
-        captured = captured.difference(always_captured(backend.config))
+        captured = captured.difference(always_captured(sessions.config))
         edited = frozenset(change.name for feed in feeds for change in feed.slot.changes)
-        rows = len(feeds) * max(len(feed.tokens) for feed in feeds)
-        few = len(feeds) <= _FEW_SEQUENCES and rows <= _FEW_ROWS
-        kernel = backend.kernel(few and self._decoding and not (captured or edited))
-        form = Form.PORTABLE if backend.form is Form.STATIC else backend.form
-        return Graph(form, backend.is_twin, captured, edited, kernel)
+        form = Form.PORTABLE if sessions.form is Form.STATIC else sessions.form
+        return Graph(form, sessions.twin, captured, edited)
 
 
 class _Plan:
@@ -59,14 +55,11 @@ class _Plan:
     ONNX Runtime writes the storage in place, and its results straight into NumPy arrays.
     """
 
-    def __init__(self, storage: Storage, graph: Graph, feeds: Sequence[Feed]) -> None:
-        self._storage, self._backend, self._config = (
-            storage,
-            storage.backend,
-            storage.backend.config,
-        )
-        self.graph, self.session = graph, self._backend.session(graph)
-        self._first, self._count = feeds[0].slot.place, len(feeds)
+    def __init__(self, storage: Storage, graph: Graph, first: int, feeds: Sequence[Feed]) -> None:
+        self._storage, self._sessions = storage, storage.sessions
+        self._config = storage.sessions.config
+        self.graph, self.session = graph, self._sessions.of(graph)
+        self._first, self._count = first, len(feeds)
         self._width = max(len(feed.tokens) for feed in feeds)
         self._captured = {name for feed in feeds for name in feed.capture}
         wanted = [min(feed.logits, len(feed.tokens)) for feed in feeds]
@@ -82,7 +75,7 @@ class _Plan:
         }
         self._inputs = {name: places[name] for name in places.keys() & self.session.inputs}
         self._inputs |= self._chosen_rows(feeds, wanted)
-        if self._backend.embedding:
+        if self._sessions.embedding:
             shape = *self._ids.shape, self._config.n_embd
             self._inputs[Tensor.EMBEDDED] = np.empty(shape, np.float32)
         else:
@@ -90,16 +83,16 @@ class _Plan:
         self._binding: ort.IOBinding | None = None
 
     def run(self, feeds: Sequence[Feed]) -> list[Output]:
-        config, backend = self._config, self._backend
+        config, sessions = self._config, self._sessions
         total = self._total[0] = self._fill(feeds)
         varying = self._masks(total) if Tensor.CACHE_PLACES in self.session.inputs else {}
         for name in self.graph.edited:
-            varying |= taps.edit_inputs(backend, name, feeds, self._width, total)
+            varying |= taps.edit_inputs(sessions, name, feeds, self._width, total)
 
         logits = np.empty((len(self._inputs[Tensor.LOGIT_ROWS]), config.vocab_size), np.float32)
         sizes = self._count, self._width, total
         buffers = {
-            name: np.empty(taps.buffer_shape(config, name, *sizes), backend.dtype)
+            name: np.empty(taps.buffer_shape(config, name, *sizes), sessions.dtype)
             for name in self._captured
         }
         outputs = {always_captured(config).get(name, name): buffers[name] for name in buffers}
@@ -120,7 +113,7 @@ class _Plan:
         """Where, in the flattened batch, the last block and the head must run."""
         ends = [n * self._width + len(feed.tokens) for n, feed in enumerate(feeds)]
         chosen = [at for end, n in zip(ends, wanted, strict=True) for at in range(end - n, end)]
-        if not chosen and self._backend.provider.name != "cpu":
+        if not chosen and self._sessions.provider.name != "cpu":
             chosen = [0]  # only the CPU is known to take an empty tensor
         if self._captured or self.graph.edited:
             states = np.arange(self._ids.size).reshape(self._ids.shape)
@@ -135,13 +128,13 @@ class _Plan:
             self._ids[n, : len(feed.tokens)] = feed.tokens
             self._positions[n] = self._steps + feed.slot.length
             self._last[n] = ends[n] - 1
-        if self._backend.embedding:
-            self._inputs[Tensor.EMBEDDED][:] = self._backend.embedding(self._ids)
+        if self._sessions.embedding:
+            self._inputs[Tensor.EMBEDDED][:] = self._sessions.embedding(self._ids)
         return max(ends)
 
     def _masks(self, total: int) -> dict[str, Array]:
         """Where the tokens stand, for attention in standard operators."""
-        dtype = self._backend.dtype
+        dtype = self._sessions.dtype
         places = np.indices((self._count, self._config.n_kv_head, self._width))
         places[2] = self._positions[:, None]
         later = np.arange(total) > self._positions[:, None, :, None]
@@ -153,7 +146,7 @@ class _Plan:
     def _call(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> None:
         with self.session.running():
             # The CPU reads a bound array where it lies. A device is sent a copy at each binding.
-            if not self._binding or self._backend.provider.device != "cpu":
+            if not self._binding or self._sessions.provider.device != "cpu":
                 inputs = self._inputs | inputs
             binding = self._binding = self._binding or self._bind_cache()
             for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
@@ -165,13 +158,13 @@ class _Plan:
     def _bind_cache(self) -> ort.IOBinding:
         storage, binding = self._storage, self.session.ort.io_binding()
         shape = storage.shape(self._count, storage.capacity)[1:]
-        memory = self._backend.provider.device, 0, self._backend.dtype, shape
+        memory = self._sessions.provider.device, 0, self._sessions.dtype, shape
         names = cache_names(self._config)
         for (past, present), address in zip(names, storage.addresses(self._first), strict=True):
             binding.bind_input(past, *memory, address)
             binding.bind_output(present, *memory, address)
         if self.graph.twin:  # it may read the model's own embeddings, which the bundle has mapped
             for name in self.session.inputs & {Tensor.EMBEDDING, self._config.unembedding}:
-                table = self._backend.bundle.weights()[name]
+                table = self._sessions.bundle.weights()[name]
                 binding.bind_input(name, "cpu", 0, table.dtype, table.shape, table.ctypes.data)
         return binding

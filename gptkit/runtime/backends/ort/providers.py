@@ -14,6 +14,7 @@ from gptkit.runtime.backends.ort.coreml import compiled_copy
 
 _SUFFIX = "ExecutionProvider"
 _REPLACE = "pip uninstall -y onnxruntime && pip install"
+_FOR_CUDA = '"onnxruntime-gpu[cuda,cudnn]"'  # without the extras, CUDA's libraries are missing
 _OLDEST_FOR_COREML = (1, 29)  # before it, weights in a file of their own can crash the process
 _ATTENTION_KERNELS = 1 | 2 | 16  # flash, efficient, plain: cuDNN's would plan anew for each length
 
@@ -58,7 +59,7 @@ def table() -> dict[str, Provider]:
             "CUDA" + _SUFFIX,
             # Its GroupQueryAttention has no fp32 kernel, and would fall to the CPU.
             {"fp32": Form.PORTABLE, "fp16": Form.FUSED},
-            install=f'{_REPLACE} "onnxruntime-gpu[cuda,cudnn]"',
+            install=f"{_REPLACE} {_FOR_CUDA}",
             prepare=_prepare_cuda,
             device="cuda",
             # The fused kernel sums squares in fp16, which GPT-2's activations overflow.
@@ -133,6 +134,8 @@ def package_clash() -> str | None:
     if len(packages) < 2:
         return None
     wanted = next(name for name in packages if name != "onnxruntime")
+    if wanted == "onnxruntime-gpu":
+        wanted = _FOR_CUDA
     return (
         f"The packages {' and '.join(packages)} overwrite each other. Keep one: "
         f"pip uninstall -y {' '.join(packages)} && pip install {wanted}"

@@ -8,8 +8,9 @@ import onnxruntime as ort
 
 from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
+from gptkit.bundle.layout import GRAPH_FOLDER
 from gptkit.graphs.spec import Form, Graph
-from gptkit.graphs.store import graph_bytes, weights_folder
+from gptkit.graphs.store import graph_bytes
 from gptkit.runtime import after_fork
 from gptkit.runtime.backends.ort import huge_pages
 from gptkit.runtime.backends.ort.providers import Provider
@@ -48,7 +49,7 @@ class Session:
         }
         model = graph if isinstance(graph, bytes) else graph_bytes(bundle, graph)
         if isinstance(graph, Graph):
-            entries["model_external_initializers_file_folder_path"] = weights_folder(bundle, graph)
+            entries["model_external_initializers_file_folder_path"] = bundle.folder / GRAPH_FOLDER
         for key, value in entries.items():
             options.add_session_config_entry(f"session.{key}", str(value))
 

@@ -7,7 +7,7 @@ import numpy as np
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
 from gptkit.graphs.spec import Form, Graph, Tensor, always_captured, cache_names, masked_score
-from gptkit.runtime.backends.ort.backend import OrtBackend
+from gptkit.runtime.backends.ort.sessions import Sessions
 from gptkit.runtime.backends.ort.storage import HostStorage, Storage
 from gptkit.runtime.backends.protocol import Feed, Output
 
@@ -20,19 +20,19 @@ def capacity_for(config: Config, tokens: int) -> int:
     return min(config.n_positions, max(_LEAST_CAPACITY, 1 << (tokens - 1).bit_length()))
 
 
-def suffices(backend: OrtBackend, feeds: Sequence[Feed]) -> bool:
+def suffices(sessions: Sessions, feeds: Sequence[Feed]) -> bool:
     """Whether these feeds need no tap: a graph for each set of taps would take long to compile."""
-    free = always_captured(backend.config).keys()
+    free = always_captured(sessions.config).keys()
     return all(not feed.slot.changes and free >= set(feed.capture) for feed in feeds)
 
 
-def run(storage: Storage, feeds: Sequence[Feed]) -> list[Output]:
+def run(storage: Storage, first: int, feeds: Sequence[Feed]) -> list[Output]:
     assert isinstance(storage, HostStorage)
     outputs = []
-    for feed in feeds:
+    for place, feed in enumerate(feeds, first):
         logits, states = [], []
         for start in range(0, len(feed.tokens), CHUNK):
-            own_logits, *own_states = _run_chunk(storage, feed, start)
+            own_logits, *own_states = _run_chunk(storage, place, feed, start)
             logits.append(own_logits[max(0, len(feed.tokens) - feed.logits - start) :].copy())
             states.append(own_states)
         joined = map(np.concatenate, zip(*states, strict=True))
@@ -40,9 +40,9 @@ def run(storage: Storage, feeds: Sequence[Feed]) -> list[Output]:
     return outputs
 
 
-def _run_chunk(storage: HostStorage, feed: Feed, start: int) -> list[Array]:
+def _run_chunk(storage: HostStorage, place: int, feed: Feed, start: int) -> list[Array]:
     """The logits and the captured activations, each [tokens, ...]."""
-    config, capacity = storage.backend.config, storage.capacity
+    config, capacity = storage.sessions.config, storage.capacity
     tokens, length = feed.tokens[start : start + CHUNK], feed.slot.length + start
     count = len(tokens)
     size = CHUNK if count > 1 else 1
@@ -52,14 +52,14 @@ def _run_chunk(storage: HostStorage, feed: Feed, start: int) -> list[Array]:
     bias[:, :length] = 0
     bias[:, capacity:][np.tri(size, dtype=bool)] = 0
     past, present = zip(*cache_names(config), strict=True)
-    cache = storage.array[:, feed.slot.place, None]
+    cache = storage.array[:, place, None]
     inputs = {
         Tensor.INPUT_IDS: ids,
         Tensor.POSITION_IDS: np.minimum(length + np.arange(size), capacity - 1)[None],
         Tensor.ATTENTION_BIAS: bias[None, None],
         **dict(zip(past, cache, strict=True)),
     }
-    session = storage.backend.session(Graph(Form.STATIC, tokens=size, capacity=capacity))
+    session = storage.sessions.of(Graph(Form.STATIC, tokens=size, capacity=capacity))
     names = map(always_captured(config).get, feed.capture)
     with session.running():
         results = session.ort.run([*present, Tensor.LOGITS, *names], inputs)

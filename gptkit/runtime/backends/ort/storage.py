@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime as ort
 
-from gptkit.runtime.backends.ort.backend import OrtBackend
+from gptkit.runtime.backends.ort.sessions import Sessions
 
 
 class Move(NamedTuple):
@@ -20,8 +20,8 @@ class Move(NamedTuple):
 
 
 class Storage(ABC):
-    def __init__(self, backend: OrtBackend) -> None:
-        self.backend = backend
+    def __init__(self, sessions: Sessions) -> None:
+        self.sessions = sessions
         self.slots = self.capacity = self.address = 0
 
     @abstractmethod
@@ -32,21 +32,21 @@ class Storage(ABC):
         """
 
     def shape(self, slots: int, capacity: int) -> tuple[int, ...]:
-        config = self.backend.config
+        config = self.sessions.config
         return 2 * config.n_layer, slots, config.n_kv_head, capacity, config.head_size
 
     def addresses(self, first: int) -> range:
         """Where the slots from `first` on begin, for each layer's keys and then its values."""
         parts, *one = self.shape(1, self.capacity)
-        size = math.prod(one) * np.dtype(self.backend.dtype).itemsize
+        size = math.prod(one) * np.dtype(self.sessions.dtype).itemsize
         step = self.slots * size
         return range(self.address + first * size, self.address + parts * step, step)
 
 
 class HostStorage(Storage):
-    def __init__(self, backend: OrtBackend) -> None:
-        super().__init__(backend)
-        self.array = np.zeros(self.shape(0, 0), backend.dtype)
+    def __init__(self, sessions: Sessions) -> None:
+        super().__init__(sessions)
+        self.array = np.zeros(self.shape(0, 0), sessions.dtype)
 
     def arrange(self, moves: Sequence[Move], slots: int, capacity: int, afresh: bool) -> None:
         old = self.array
@@ -62,19 +62,19 @@ class HostStorage(Storage):
 class DeviceStorage(Storage):
     """It never leaves the device, where copying all of it takes less time than a step."""
 
-    def __init__(self, backend: OrtBackend) -> None:
-        super().__init__(backend)
+    def __init__(self, sessions: Sessions) -> None:
+        super().__init__(sessions)
         self._value: ort.OrtValue | None = None
 
     def arrange(self, moves: Sequence[Move], slots: int, capacity: int, afresh: bool) -> None:
-        device = self.backend.provider.device
+        device = self.sessions.provider.device
         resized = (slots, capacity) != (self.slots, self.capacity)
         if not (afresh or resized) and all(move.source == move.target for move in moves):
             return
-        session = self.backend.rearranger
+        session = self.sessions.rearranger
         with session.running():
             if self._value is None:
-                seed = np.zeros(self.shape(1, 1), self.backend.dtype)
+                seed = np.zeros(self.shape(1, 1), self.sessions.dtype)
                 self._value = ort.OrtValue.ortvalue_from_numpy(seed, device, 0)
             _, held, _, length, _ = self._value.shape()
             order = np.full(slots, held)  # a slot of zeros is added there

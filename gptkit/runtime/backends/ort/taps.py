@@ -11,7 +11,7 @@ from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 from gptkit.graphs.spec import Tensor, masked_score
-from gptkit.runtime.backends.ort.backend import OrtBackend
+from gptkit.runtime.backends.ort.sessions import Sessions
 from gptkit.runtime.backends.protocol import Feed
 from gptkit.runtime.edits import Change
 
@@ -42,10 +42,10 @@ def captured(config: Config, name: str, row: Array, feed: Feed) -> Array:
 
 
 def edit_inputs(
-    backend: OrtBackend, name: str, feeds: Sequence[Feed], tokens: int, keys: int
+    sessions: Sessions, name: str, feeds: Sequence[Feed], tokens: int, keys: int
 ) -> dict[str, Array]:
     """The inputs that make each row's changes to the activation `name`."""
-    config = backend.config
+    config = sessions.config
     shape = buffer_shape(config, name, len(feeds), tokens, keys)
     keep, add = np.ones(shape, bool), np.zeros(shape, np.float32)
     heads = math.prod(activations.features(config)[name][:-1])
@@ -61,11 +61,11 @@ def edit_inputs(
             later = np.arange(keys) > feed.slot.length + np.arange(tokens)[:, None]
             rows[0][:, later], rows[1][:, later] = True, 0
     if name.endswith(activations.SCORES):
-        out = add <= _knocked_out(backend.dtype)
-        keep[out], add[out] = False, _knocked_out(backend.dtype)
+        out = add <= _knocked_out(sessions.dtype)
+        keep[out], add[out] = False, _knocked_out(sessions.dtype)
     with np.errstate(over="ignore"):
         return dict(
-            zip(Tensor.edit(name), (keep, add.astype(backend.dtype, copy=False)), strict=True)
+            zip(Tensor.edit(name), (keep, add.astype(sessions.dtype, copy=False)), strict=True)
         )
 
 

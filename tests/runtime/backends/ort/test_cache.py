@@ -8,7 +8,7 @@ import pytest
 from gptkit import Patch
 from gptkit.graphs.spec import Form
 from gptkit.runtime.backends.ort import cache as ort_cache
-from gptkit.runtime.backends.ort.cache import Cache
+from gptkit.runtime.backends.ort.cache import OrtCache
 from gptkit.runtime.backends.ort.storage import DeviceStorage
 from gptkit.runtime.backends.protocol import Feed
 from gptkit.runtime.edits import fit_edits
@@ -31,7 +31,7 @@ class Sequences:
 
     def __init__(self, made, kind):
         form, self.capture = KINDS[kind]
-        self.cache, self.reference = Cache(in_form(made.bundle, form).backend), made.reference
+        self.cache, self.reference = in_form(made.bundle, form).backend.cache(), made.reference
         self.held = {}
 
     def join(self):
@@ -110,7 +110,7 @@ def test_a_row_that_overflows_spares_the_rows_beside_it(tiny, kind):
     backend = in_form(tiny.bundle, form).backend
     bad, good = ([7] * 20, overflow(backend.config)), ([1, 2], ())
     for rows in ([bad, good], [good, bad]):  # the second pass works in memory that has held NaN
-        cache = Cache(backend)
+        cache = backend.cache()
         outputs = cache.feed([Feed(cache.join(20, own), ids, 2, capture) for ids, own in rows])
         assert (
             relative_error(outputs[rows.index(good)].logits, run(tiny.reference, [1, 2])[0]) < 1e-5
@@ -120,7 +120,7 @@ def test_a_row_that_overflows_spares_the_rows_beside_it(tiny, kind):
 def test_memory_follows_the_slots_that_are_held(tiny, monkeypatch):
     """Many short rows before a long one, or after it, must not cost as much as many long ones."""
     monkeypatch.setattr(ort_cache, "_LEAST_CAPACITY", 4)
-    cache = Cache(tiny.model.backend)
+    cache = tiny.model.backend.cache()
     for count, length in [(20, 4), (1, 160), (20, 4)]:
         held = [cache.join(length) for _ in range(count)]
         cache.feed([Feed(slot, [1] * length) for slot in held])
@@ -131,7 +131,7 @@ def test_memory_follows_the_slots_that_are_held(tiny, monkeypatch):
 
 def test_a_prompt_that_is_fed_in_parts_is_never_moved(tiny, monkeypatch):
     monkeypatch.setattr(ort_cache, "_LEAST_CAPACITY", 1)
-    cache, addresses = Cache(tiny.model.backend), set()
+    cache, addresses = tiny.model.backend.cache(), set()
     slot = cache.join(100, expected=90)
     for _ in range(9):
         cache.feed([Feed(slot, [1] * 10)])
@@ -140,9 +140,9 @@ def test_a_prompt_that_is_fed_in_parts_is_never_moved(tiny, monkeypatch):
 
 
 def test_a_batch_refills_as_its_rows_end(each_family, monkeypatch):
-    model, sizes, feed = each_family.model, [], Cache.feed
+    model, sizes, feed = each_family.model, [], OrtCache.feed
     monkeypatch.setattr("gptkit.runtime.decoding.scheduler.BATCH_ROWS", 3)
-    monkeypatch.setattr(Cache, "feed", lambda *both: sizes.append(len(both[1])) or feed(*both))
+    monkeypatch.setattr(OrtCache, "feed", lambda *both: sizes.append(len(both[1])) or feed(*both))
     # The end of the context stops them after 9, 8, 6, 5, 3 and 2 tokens.
     prompts = [[n, 9] * 80 for n in range(6)]
     prompts = [ids[:-room] for ids, room in zip(prompts, (9, 8, 6, 5, 3, 2), strict=True)]
@@ -158,7 +158,7 @@ def test_a_slot_grows_past_the_static_graphs_first_capacity(make_tiny, form):
     made = make_tiny(family="llama", num_hidden_layers=1, max_position_embeddings=8192)
     ids, cache = (
         random.Random(0).choices(range(256), k=1030),
-        Cache(in_form(made.bundle, form).backend),
+        in_form(made.bundle, form).backend.cache(),
     )
     slot = cache.join(8192)
     for part in (ids[:300], ids[300:1023], ids[1023:1029], ids[1029:]):

@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 
 import gptkit
-from gptkit.runtime.backends.choice import node_counts
 from gptkit.runtime.backends.ort import providers
 from gptkit.runtime.backends.ort.backend import OrtBackend
-from gptkit.runtime.backends.ort.cache import Cache
 from gptkit.runtime.backends.protocol import Feed
 from tests.tiny import relative_error, run
 
@@ -42,7 +40,7 @@ def model(made):
 
 
 def test_steps_follow_slots_that_fork_and_leave(model, made):
-    cache = Cache(model.backend)
+    cache = model.backend.cache()
     texts = {cache.join(160): IDS[:5], cache.join(160): IDS[20:31]}
     cache.feed([Feed(slot, ids) for slot, ids in texts.items()])
     for step in range(30):
@@ -101,5 +99,5 @@ def test_scores_and_ragged_batches_agree_with_the_cpu(model, made):
 
 @needs_cuda
 def test_no_node_falls_to_the_cpu(model):
-    counts = node_counts(model.bundle, model.backend.provider)
+    counts = model.backend.node_counts()
     assert list(counts) == ["CUDAExecutionProvider"], counts

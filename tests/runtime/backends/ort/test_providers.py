@@ -9,9 +9,7 @@ import pytest
 
 import gptkit
 from gptkit import GptkitError
-from gptkit.runtime.backends import choice
-from gptkit.runtime.backends.choice import node_counts
-from gptkit.runtime.backends.ort import providers
+from gptkit.runtime.backends.ort import providers, trial
 from gptkit.runtime.fidelity import compare
 
 
@@ -52,7 +50,9 @@ def test_two_builds_of_onnx_runtime_are_noticed(monkeypatch):
     assert providers.package_clash() is None
     both = {"onnxruntime": ["onnxruntime", "onnxruntime-gpu"]}
     monkeypatch.setattr("importlib.metadata.packages_distributions", lambda: both)
-    repair = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+    repair = (
+        "pip uninstall -y onnxruntime onnxruntime-gpu && pip install .onnxruntime-gpu.cuda,cudnn"
+    )
     with pytest.raises(GptkitError, match=repair):
         providers.find("tensorrt-rtx")
 
@@ -65,7 +65,7 @@ def accelerators(monkeypatch, tmp_path):
         {"cpu": (0, 1.0)},
         [],
         providers.find("cpu"),
-        choice.try_out,
+        trial.try_out,
     )
 
     def try_out(backend):
@@ -78,7 +78,7 @@ def accelerators(monkeypatch, tmp_path):
 
     monkeypatch.setattr(providers, "installed", lambda: list(behaviour))
     monkeypatch.setattr(providers, "find", lambda name: replace(cpu, install=name))
-    monkeypatch.setattr(choice, "try_out", try_out)
+    monkeypatch.setattr(trial, "try_out", try_out)
     return behaviour, trials
 
 
@@ -96,7 +96,7 @@ def test_auto_keeps_an_accelerator_that_agrees_and_is_faster(
     tiny, accelerators, present, chosen, reason
 ):
     accelerators[0].update(present)
-    name, why = choice.best(tiny.model.bundle, 1)
+    name, why = trial.best(tiny.model.bundle, 1)
     assert name == chosen
     assert reason in why
 
@@ -104,19 +104,19 @@ def test_auto_keeps_an_accelerator_that_agrees_and_is_faster(
 def test_auto_remembers_its_trial_for_that_bundle(tiny, make_tiny, accelerators):
     behaviour, trials = accelerators
     behaviour["cuda"] = (0, 0.5)
-    assert [choice.best(tiny.model.bundle, 1)[0] for _ in range(2)] == ["cuda", "cuda"]
+    assert [trial.best(tiny.model.bundle, 1)[0] for _ in range(2)] == ["cuda", "cuda"]
     assert trials == ["cuda", "cpu"]
-    choice.best(make_tiny(seed=1).model.bundle, 1)
+    trial.best(make_tiny(seed=1).model.bundle, 1)
     assert len(trials) == 4
 
 
 def test_auto_tries_again_what_did_not_start(tiny, accelerators):
     behaviour, trials = accelerators
     behaviour["cuda"] = None
-    assert choice.best(tiny.model.bundle, 1) == ("cpu", "Its libraries are missing")
+    assert trial.best(tiny.model.bundle, 1) == ("cpu", "Its libraries are missing")
     assert trials == ["cuda"]  # which is quick: there was nothing to compare the CPU with
     behaviour["cuda"] = (0, 0.5)
-    assert choice.best(tiny.model.bundle, 1)[0] == "cuda"
+    assert trial.best(tiny.model.bundle, 1)[0] == "cuda"
 
 
 def test_the_providers_command(cli, tiny):
@@ -142,5 +142,5 @@ def test_on_real_hardware(request, name, precision, limit):
     assert done[0].text == ' "Truly Great Power".'
     ids = list(range(300, 500))
     assert compare(exact.forward(ids).logits, model.forward(ids).logits).kl < limit
-    on_cpu = node_counts(model.bundle, model.backend.provider).get("CPUExecutionProvider", {})
+    on_cpu = model.backend.node_counts().get("CPUExecutionProvider", {})
     assert not {"MatMul", "GroupQueryAttention", "LayerNormalization"} & set(on_cpu)

@@ -1,0 +1,59 @@
+"""A bundle's graphs on one provider. Each opens on first use, and any thread may share them."""
+
+import threading
+from functools import cached_property
+
+import numpy as np
+
+from gptkit.bundle import Bundle
+from gptkit.graphs.spec import Graph
+from gptkit.runtime import after_fork
+from gptkit.runtime.backends.ort.embedding import embedding_rows
+from gptkit.runtime.backends.ort.providers import Provider
+from gptkit.runtime.backends.ort.session import Session
+
+# How many sessions with taps stay open: few, if each holds its own copy of the weights.
+_MOST_TAPPED, _MOST_TAPPED_COPIES = 12, 2
+
+
+class Sessions:
+    def __init__(
+        self, bundle: Bundle, provider: Provider, threads: int, pack: bool, twin: bool
+    ) -> None:
+        self.bundle, self.config = bundle, bundle.config
+        self.provider, self.threads, self.twin = provider, threads, twin
+        self.form = provider.form(bundle)
+        self.dtype = np.float16 if bundle.precision == "fp16" else np.float32
+        self.embedding = embedding_rows(bundle) if bundle.precision in ("int8", "int4") else None
+        self._pack = pack
+        self._start_afresh()
+        after_fork.renew_in_child(self, Sessions._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._open: dict[Graph, Session] = {}  # the most recently used last
+        self._lock = threading.Lock()
+
+    def of(self, graph: Graph) -> Session:
+        with self._lock:
+            session = self._open.pop(graph, None) or self._start(graph)
+            self._open[graph] = session
+            return session
+
+    @cached_property
+    def rearranger(self) -> Session:
+        """Moves the slots of a cache on a device. The memory of all such caches comes from it."""
+        from gptkit.graphs.rearrange import write_rearrange
+
+        return Session(write_rearrange(self.dtype), self.bundle, self.provider, 1)
+
+    def _start(self, graph: Graph) -> Session:
+        # A tapped graph reads the mapped file, so that it adds no second copy of the weights.
+        # Unpacked, though, int4 gets another kernel, with other results.
+        pack = self.bundle.precision == "int4" or (self._pack and not graph.tapped)
+        if graph.tapped:
+            copies = pack or self.provider.name != "cpu" or self.bundle.precision == "fp16"
+            most = _MOST_TAPPED_COPIES if copies else _MOST_TAPPED
+            tapped = [other for other in self._open if other.tapped]
+            while len(tapped) >= most:
+                del self._open[tapped.pop(0)]
+        return Session(graph, self.bundle, self.provider, self.threads, pack=pack)
