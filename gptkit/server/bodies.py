@@ -27,7 +27,7 @@ _NO_TOOLS = (
 class Strict(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
-    ignored: ClassVar[tuple[str, ...]] = ()  # whatever their value
+    ignored: ClassVar[set[str]] = set()  # whatever their value
     ignored_values: ClassVar[dict[str, list[object]]] = {}  # any other value is refused
 
     @model_validator(mode="before")
@@ -59,7 +59,7 @@ class Strict(BaseModel):
 
 class Body(Strict):
     # There is one model, whatever the client calls it, and no account or store.
-    ignored = ("model", "user", "safety_identifier", "metadata", "store", "service_tier")
+    ignored: ClassVar = {"model", "user", "safety_identifier", "metadata", "store", "service_tier"}
 
 
 class Steer(Strict):
@@ -112,13 +112,13 @@ class ResponseFormat(Strict):
 
 
 class StreamOptions(Strict):
-    ignored = ("include_obfuscation",)
+    ignored: ClassVar = {"include_obfuscation"}
 
     include_usage: bool = False
 
 
 class Generation(Cached):
-    ignored = (*Body.ignored, "prompt_cache_retention")
+    ignored: ClassVar = {*Body.ignored, "prompt_cache_retention"}
 
     n: int = Field(1, ge=1, le=MAX_CHOICES)
     max_tokens: Count | None = None
@@ -171,7 +171,7 @@ class Completion(Generation):
 
 
 class TextPart(Strict):
-    ignored = ("cache_control",)
+    ignored: ClassVar = {"cache_control"}
 
     type: Literal["text"]
     text: str
@@ -179,7 +179,7 @@ class TextPart(Strict):
 
 class Message(Strict):
     # Clients send a reply back with all that they have added to it.
-    ignored = ("parsed", "refusal", "annotations", "provider_specific_fields")
+    ignored: ClassVar = {"parsed", "refusal", "annotations", "provider_specific_fields"}
     ignored_values: ClassVar = {"tool_calls": [[]]}
 
     role: Literal["system", "developer", "user", "assistant"]
@@ -195,7 +195,7 @@ class Message(Strict):
 
 
 class Chat(Generation):
-    ignored = (*Generation.ignored, "parallel_tool_calls", "prediction")
+    ignored: ClassVar = {*Generation.ignored, "parallel_tool_calls", "prediction"}
     ignored_values: ClassVar = {
         "modalities": [["text"]],
         "reasoning_effort": ["none"],

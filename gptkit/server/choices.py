@@ -24,8 +24,9 @@ class Echo(NamedTuple):
 
     @classmethod
     def of(cls, bundle: Bundle, prompt: Prompt) -> "Echo":
-        if isinstance(prompt, str) or not prompt:
-            return cls(prompt or "", prompt_offsets(bundle, prompt or ""))
+        prompt = prompt or ""
+        if isinstance(prompt, str):
+            return cls(prompt, prompt_offsets(bundle, prompt))
         text, offsets = bundle.tokenizer.decode(prompt), Offsets(bundle.tokenizer)
         starts = list(map(offsets.add, prompt))
         dropped = offsets.length - len(text)  # SentencePiece drops the first word's space
