@@ -82,6 +82,34 @@ def test_each_option_reaches_the_library(client, model, option):
     assert text != model.generate("Hello", max_new_tokens=40, **plain).text
 
 
+@pytest.mark.parametrize("as_schema", [False, True])
+def test_the_likeliest_choice_is_taken_whole(client, tiny, as_schema):
+    quote, model = '"' * as_schema, tiny.model
+    prompt = model.encode("Hello" + quote)
+    letters = sorted("abcdefgh", key=lambda x: log_probs(tiny, prompt)[-1, model.encode(x)[0]])
+    choices = [letters[-1] + "qzx", letters[-2]]  # the longer has the likelier first token
+
+    def total(choice):
+        ids = model.encode(f"Hello{quote}{choice}{quote}")
+        return log_probs(tiny, ids)[np.arange(4, len(ids) - 1), ids[5:]].sum()
+
+    wanted = {"type": "json_schema", "json_schema": {"schema": {"enum": choices}}}
+    options = {"response_format": wanted} if as_schema else {"choices": choices}
+    [choice] = client.complete("Hello", temperature=0, logprobs=0, **options)["choices"]
+    assert total(choices[1]) > total(choices[0])
+    assert choice["text"] == quote + choices[1] + quote
+    assert sum(choice["logprobs"]["token_logprobs"]) == pytest.approx(total(choices[1]), abs=1e-3)
+
+
+def test_no_stop_string_counts_before_min_tokens(client):
+    answer = client.complete(
+        "Hello", regex="(ab)+", stop="a", min_tokens=8, ignore_eos=True, logprobs=0
+    )
+    [choice] = answer["choices"]
+    assert (choice["text"], choice["finish_reason"]) == ("abababab", "stop")
+    assert choice["logprobs"]["tokens"] == list("abababab")
+
+
 def test_the_ways_to_end(client):
     def end(prompt="Hello", **options):
         answer = client.complete(prompt, temperature=0, **options)
