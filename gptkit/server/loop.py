@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
+from gptkit.runtime.decoding.mask_thread import MaskThread
 from gptkit.runtime.decoding.scheduler import Scheduler
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.server.metrics import Metrics
@@ -39,6 +40,7 @@ class Watch:
     places: Places  # for all but one of them. The request has its own
     since_step: int | None  # how many steps had ended when it came. None after its first token
     since: float = field(default_factory=time.perf_counter)
+    masks: MaskThread = field(default_factory=MaskThread)
     _ended: set[Sequence] = field(default_factory=set)
     _news: dict[Sequence, Progress] = field(default_factory=dict)
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -96,7 +98,7 @@ class Loop:
         try:
             yield watch
         finally:
-            self._inbox.put(partial(self._drop, seqs))
+            self._inbox.put(partial(self._leave, watch))
 
     def _run(self) -> None:
         while True:
@@ -129,8 +131,13 @@ class Loop:
     def _add(self, watch: Watch) -> None:
         self._watches |= dict.fromkeys(watch.seqs, watch)
         for seq in watch.seqs:
+            seq.compute_masks_on(watch.masks)
             self._scheduler.add(seq)
         self._report([seq for seq in watch.seqs if seq.done])
+
+    def _leave(self, watch: Watch) -> None:
+        self._drop(watch.seqs)
+        watch.masks.close()
 
     def _drop(self, seqs: Iterable[Sequence]) -> None:
         for seq in seqs:

@@ -83,7 +83,7 @@ class Running:
         while True:
             self._advance(output, path[-1])
             child = None if seq.finish_reason else tree.child(path[-1], seq.ids[-1])
-            if child is None:
+            if child is None or seq.is_behind():
                 return path
             path.append(child)
 

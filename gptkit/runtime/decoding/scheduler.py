@@ -119,6 +119,8 @@ class Scheduler:
             return []
         started = []
         for seq in list(self._starting):
+            if seq.is_behind():
+                continue
             if running := self._reuse.start(seq, self._running.values()):
                 self._starting.remove(seq)
                 self._running[seq] = running
@@ -137,7 +139,8 @@ class Scheduler:
 
     def _run_pass(self) -> list[Sequence]:
         self._restart_slid()
-        batch = self._schedule()
+        if not (batch := self._schedule()):
+            return []
         room = Room.among(len(self._running), self._backend) if self._speculate else None
         try:
             feeds = [running.next_feed(self._chunk, room) for running in batch]
@@ -162,7 +165,7 @@ class Scheduler:
 
     def _schedule(self) -> list[Running]:
         """All that decode, and the oldest prefill. Other prefills join while the budget lasts."""
-        batch = list(self._running.values())
+        batch = [running for seq, running in self._running.items() if not seq.is_behind()]
         prefills = [running for running in batch if running.unread > 1]
         if self._prefill is None or len(prefills) < 2:
             return batch

@@ -23,6 +23,7 @@ from gptkit.runtime.results import Completion, FinishReason
 
 if TYPE_CHECKING:
     from gptkit.runtime.decoding.grammar import Grammar
+    from gptkit.runtime.decoding.mask_thread import MaskThread
 
 
 class Sequence:
@@ -86,6 +87,15 @@ class Sequence:
             return self.error is not None
         states = sum(part.shape[1] for part in self.states)
         return not self.unscored and (not self.capture or states == len(self.ids))
+
+    def compute_masks_on(self, thread: "MaskThread") -> None:
+        """Follow any pattern on `thread`. The sequence then sits out steps while it `is_behind`."""
+        if self._grammar:
+            self._grammar.thread = thread
+
+    def is_behind(self) -> bool:
+        """Whether the mask for its next token is still being computed."""
+        return self._grammar is not None and not self._grammar.is_ready(self.ids)
 
     def read_prompt_logits(self, logits: Array) -> None:
         """Score the prompt's next tokens, each by its row of logits [tokens, vocab]."""
