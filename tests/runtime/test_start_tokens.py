@@ -182,6 +182,29 @@ def test_every_use_of_a_llama_begins_with_its_start_token(case, name):
     np.testing.assert_allclose(model.steering_vector(text, "<s>dog", 0), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["Llama, modern", "Llama, modern, saved again"])
+@pytest.mark.parametrize("typed", ["", "<s>"])
+def test_a_llamas_files_rows_and_tasks_begin_with_one_start_token(case, cli, tmp_path, name, typed):
+    (model, theirs, reference), text = case(name), "the cat, a dog"
+    ids = theirs(text).input_ids
+    logits, _ = tiny.run(reference, ids)
+    log_probs = log_softmax(logits, axis=1)[range(len(ids) - 1), ids[1:]]
+    perplexity = pytest.approx(np.exp(-log_probs.mean()), rel=1e-3)
+    (tmp_path / "a.txt").write_text(typed + text)
+    printed = cli("score", tmp_path / "a.txt", "-m", model.bundle.folder, "--json").stdout
+    assert json.loads(printed) == {"perplexity": perplexity, "n_tokens": len(ids) - 1}
+    assert datasets.score([typed + text], model)[0]["perplexity"] == perplexity
+
+    pair = [{"c": f"{typed}the cat, a", "text": "dog"}]
+    [row] = datasets.score(pair, model, context_column="c")
+    assert (row["n_tokens"], row["log_prob"]) == (1, pytest.approx(log_probs[-1], abs=1e-3))
+
+    cat, dog = theirs.convert_tokens_to_ids(["▁cat", "▁dog"])
+    result = analysis.attribute(typed + text, model, answer=" cat", foil=" dog")
+    assert result.total == pytest.approx(logits[-1, cat] - logits[-1, dog], abs=1e-3)
+    assert not any("no space" in note for note in result.notes)
+
+
 @pytest.mark.parametrize("name", ["Llama, modern", "BPE with fallback", "byte-level"])
 def test_offsets_point_into_the_prompt_as_typed(case, name):
     model = case(name)[0]
@@ -227,6 +250,8 @@ def test_the_start_token_parts_documents_and_opens_no_turn(
     assert model.prompt_ids("") == document_ids(model.bundle, []) == [start]
     assert model.prompt_ids("Hi") == theirs("Hi").input_ids
     assert sample_windows(model.backend, 2, 2, 0)[:, 0].tolist() == [start] * 2
+    total = model.score([start, *model.encode("Hi")]).log_probs.sum()
+    assert datasets.score(["Hi"], model)[0]["log_prob"] == pytest.approx(total, abs=1e-4)
 
 
 def test_an_added_tag_that_the_template_uses_stays_text_though_it_is_not_special(tmp_path):

@@ -71,7 +71,8 @@ class Score(Job):
                 continue
             outputs[number] = rows = self._rows(model, own[0], found)
             scored = found[0][:-1] if self.by == "word" else found[0]
-            part.totals.update(n_tokens=len(scored), log_prob=total_log_prob(scored))
+            totals: Cells = {"n_tokens": len(scored), "log_prob": total_log_prob(scored)}
+            part.totals.update(totals)
             if self.paired:
                 part.totals.update(pairs=1, correct=rows[0]["correct"])
         return outputs
