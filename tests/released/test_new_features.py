@@ -8,7 +8,7 @@ import transformers
 
 import gptkit
 from tests.hooks import run_hooked
-from tests.released.program import FILES
+from tests.released.format_1.program import FILES
 from tests.tiny import relative_error
 
 IDS, Z = list(range(40, 60)), "blocks.0.attn.hook_z"

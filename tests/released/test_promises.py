@@ -1,17 +1,34 @@
-"""What was stored with a release opens whole, and what was written against it runs."""
+"""What was stored with a release opens whole, and what was written against it runs.
+
+Each test starts with an empty cache, as a user who has just upgraded does. The bundles are tiny, so
+any threshold of size that chooses how a model runs must be lowered here.
+"""
 
 import json
+import shutil
+import sys
 
 import numpy as np
 import pytest
 
 import gptkit
-from tests.released import program
+from tests.released.format_1 import program as format_1
+from tests.released.format_1.program import TEXT
+from tests.released.format_2 import program as format_2
 from tests.tiny import relative_error
 
-OUTPUTS = json.loads((program.FILES / "outputs.json").read_bytes())
 # Another CPU or kernel sums in another order, which moves some inputs across a rounding step.
 ERROR = {"fp32": 1e-5, "fp16": 3e-3, "int8": 0.02, "int4": 0.02}
+
+each_release = pytest.mark.parametrize("program", [format_1, format_2], ids=["1", "2"])
+each_bundle = pytest.mark.parametrize(
+    ("program", "name"),
+    [
+        *(pytest.param(format_1, name, id=f"1-{name}") for name in format_1.PRECISIONS),
+        *(pytest.param(format_2, name, id=f"2-{name}") for name in format_2.BUNDLES),
+    ],
+)
+each_provider = pytest.mark.parametrize("settings", [{}, {"provider": "cpu"}], ids=["auto", "cpu"])
 
 
 @pytest.fixture(autouse=True)
@@ -19,29 +36,72 @@ def _empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("GPTKIT_HOME", str(tmp_path / "home"))
 
 
-@pytest.mark.parametrize("precision", program.PRECISIONS)
-def test_a_bundle_of_format_1_gives_the_results_that_it_gave(precision):
-    found = program.results(gptkit.load(program.FILES / precision, provider="cpu", threads=1))
-    with np.load(program.FILES / f"{precision}.npz") as expected:
-        for name in expected:
-            if not name.endswith("_ids"):
-                assert relative_error(found[name], expected[name]) < ERROR[precision], name
+def recorded(program, key):
+    return json.loads((program.FILES / "outputs.json").read_bytes())[key]
+
+
+@each_bundle
+@each_provider
+def test_a_bundle_gives_the_results_that_it_gave(program, name, settings):
+    model = gptkit.load(program.FILES / name, **settings)
+    found, precision = program.results(model), model.bundle.precision
+    with np.load(program.FILES / f"{name}.npz") as expected:
+        for key in expected:
+            if not key.endswith("_ids"):
+                assert relative_error(found[key], expected[key]) < ERROR[precision], key
             elif precision == "fp32":  # elsewhere a close call may fall the other way
-                assert found[name] == expected[name].tolist(), name
+                assert found[key] == expected[key].tolist(), key
 
 
-def test_a_lens_of_format_1_reads_as_it_did():
-    np.testing.assert_allclose(program.read_through_lens(), OUTPUTS["lens"], atol=1e-5)
+@each_bundle
+@each_provider
+def test_the_command_speculates_to_the_models_own_text(cli, program, name, settings):
+    flags = [f"--{option}={value}" for option, value in settings.items()]
+    folder = program.FILES / name
+    done = cli("generate", TEXT, "-m", folder, "-n", 36, "--ignore-eos", "--json", *flags)
+    assert done.exit_code == 0, done.stderr
+    new = json.loads(done.stdout)["token_ids"]
+    assert len(new) == 36
+
+    model = gptkit.load(folder, **settings)
+    logits = model.forward(model.encode(TEXT) + new[:-1]).logits[-len(new) :]
+    behind = logits.max(-1) - logits[np.arange(len(new)), new]
+    assert behind.max() <= ERROR[model.bundle.precision] * np.abs(logits).max()
 
 
-def test_a_program_that_uses_every_name_and_flag_runs(tmp_path):
+def test_the_bundles_have_what_speculation_needs():
+    assert gptkit.load(format_1.FILES / "fp32").bundle.has_twin
+    bundles = {name: gptkit.load(format_2.FILES / name).bundle for name in format_2.BUNDLES}
+    assert bundles["fp32"].has_twin
+    assert [name for name, bundle in bundles.items() if not bundle.has_ridge] == ["fp16"]
+    assert "h.0.mlp.c_proj.spikes" in bundles["llama-int8"].index()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it locks a mapped file")
+@pytest.mark.parametrize(
+    ("program", "file"), [(format_1, "draft"), (format_2, "twin"), (format_2, "ridge")]
+)
+def test_a_draft_model_that_is_written_over_is_noticed(tmp_path, program, file):
+    model = gptkit.load(shutil.copytree(program.FILES / "fp32", tmp_path / "bundle"))
+    model.generate(TEXT, max_new_tokens=12)
+    (model.bundle.folder / f"onnx/{file}.onnx_data").write_bytes(b"")
+    with pytest.raises(gptkit.GptkitError, match="written over while in use"):
+        model.bundle.check_weights()
+
+
+@each_release
+def test_a_lens_reads_as_it_did(program):
+    np.testing.assert_allclose(program.read_through_lens(), recorded(program, "lens"), atol=1e-5)
+
+
+def test_a_chat_template_makes_the_prompt_that_it_made():
+    assert format_2.chat() == recorded(format_2, "chat")
+
+
+@each_release
+def test_a_program_that_uses_every_name_and_flag_runs(program, tmp_path):
     keys = program.use_everything(tmp_path)
-    for command, expected in OUTPUTS["keys"].items():
-        assert set(expected) <= set(keys[command]), command
-
-
-def test_a_twin_of_format_1_runs_as_that_of_a_large_model_does(monkeypatch):
-    done = gptkit.load(program.FILES / "fp32").generate(
-        program.TEXT, max_new_tokens=12, ignore_eos=True
-    )
-    assert done.token_ids == np.load(program.FILES / "fp32.npz")["greedy_ids"].tolist()
+    for command, expected in recorded(program, "keys").items():
+        # A row for each word or token no longer repeats the whole text: see CHANGELOG.md.
+        dropped = {"text", "context"} if " --by " in command else set()
+        assert set(expected) - dropped <= set(keys[command]), command

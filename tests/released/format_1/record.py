@@ -1,6 +1,6 @@
 """Write the fixtures in `files/`. It is run once, with the released gptkit first on the path:
 
-PYTHONPATH=CHECKOUT-OF-7fc5cfa:. python -P tests/released/record.py
+PYTHONPATH=CHECKOUT-OF-7fc5cfa:. python -P tests/released/format_1/record.py
 """
 
 import json
@@ -14,7 +14,7 @@ import numpy as np
 import gptkit
 from gptkit import analysis
 from tests import tiny
-from tests.released import program
+from tests.released.format_1 import program
 
 
 def record(scratch):

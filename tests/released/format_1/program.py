@@ -93,7 +93,7 @@ def use_everything(scratch):
         Path("words.txt").write_text("seal\nwhale\n")
         Path("words.csv").write_text("word,group\nseal,a\nwhale,a\nOhio,b\nUtah,b\n")
         _use_studies(_use_model())
-        return {command: _run(command) for command in COMMANDS}
+        return {command: run(command, FILES / "fp32") for command in COMMANDS}
 
 
 def _use_model():
@@ -105,14 +105,14 @@ def _use_model():
     assert gptkit.__version__
     assert model.decode(ids=model.encode(text=TEXT)) == TEXT
     assert model.prompt_ids(prompt="") == [model.config.bos_token_id]
-    _read(model, "provider tokenizer.size bundle.folder bundle.precision bundle.manifest.source")
-    _read(model.config, "n_layer n_head n_embd n_inner n_positions vocab_size head_size")
+    read(model, "provider tokenizer.size bundle.folder bundle.precision bundle.manifest.source")
+    read(model.config, "n_layer n_head n_embd n_inner n_positions vocab_size head_size")
     *_, last = model.stream(prompt=TEXT, max_new_tokens=2)
-    _read(last, "text")
-    _read(last.completion, "prompt text prompt_ids token_ids finish_reason hidden_states")
+    read(last, "text")
+    read(last.completion, "prompt text prompt_ids token_ids finish_reason hidden_states")
     [out] = model.forward_batch(prompts=[TEXT], attentions=True, edits=[[]], logits="none")
-    _read(out, "token_ids logits hidden_states residual_stream attentions")
-    _read(model.score(TEXT), "token_ids log_probs top_ids top_log_probs perplexity n_tokens")
+    read(out, "token_ids logits hidden_states residual_stream attentions")
+    read(model.score(TEXT), "token_ids log_probs top_ids top_log_probs perplexity n_tokens")
     return model
 
 
@@ -124,7 +124,7 @@ def _use_studies(model):
     lens.check(model=model)
     assert lens.transport(layer=0, states=VECTOR).shape == (32,)
     assert lens.token_norms(model=model).shape == (2, 257)
-    _read(lens, "matrices provenance.windows")
+    read(lens, "matrices provenance.windows")
     corrected = {"token": "a", "regress_frequency": "lengths", "corpus": "corpus.txt"}
     readout = "top_ids top_probabilities rank probability entropy kl".replace(" ", " readout.")
     studies = [
@@ -147,19 +147,20 @@ def _use_studies(model):
     ]
     for result, attributes in studies:
         assert isinstance(result, analysis.Result)
-        _read(result, f"notes {attributes}")
+        read(result, f"notes {attributes}")
         assert result.to_dict() and result.table().rows
     first = studies[0][0]
     assert first.figure() and first.to_html() and first.save(folder="out")
-    _read(analysis.report(model=model, corpus="corpus.txt"), "results notes save to_html")
+    read(analysis.report(model=model, corpus="corpus.txt"), "results notes save to_html")
 
 
-def _read(thing, attributes):
+def read(thing, attributes):
     attrgetter(*attributes.split())(thing)
 
 
-def _run(command):
-    words = [str(FILES / "fp32") if word == "BUNDLE" else word for word in shlex.split(command)]
+def run(command, bundle):
+    """Returns the keys of the command's JSON."""
+    words = [str(bundle) if word == "BUNDLE" else word for word in shlex.split(command)]
     done = CliRunner().invoke(main, words, catch_exceptions=False)
     assert done.exit_code == 0, (command, done.stderr)
     lines = done.stdout.splitlines() if "--json" in words else []
