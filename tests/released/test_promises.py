@@ -20,14 +20,14 @@ from tests.tiny import relative_error
 # Another CPU or kernel sums in another order, which moves some inputs across a rounding step.
 ERROR = {"fp32": 1e-5, "fp16": 3e-3, "int8": 0.02, "int4": 0.02}
 
+# The integers of format 1 are kept, but their inputs are now rounded as those of format 2 are.
+ROUNDED_ANEW = [pytest.param(format_1, name, id=f"1-{name}") for name in ("int8", "int4")]
+UNCHANGED = [
+    *(pytest.param(format_1, name, id=f"1-{name}") for name in ("fp32", "fp16")),
+    *(pytest.param(format_2, name, id=f"2-{name}") for name in format_2.BUNDLES),
+]
+
 each_release = pytest.mark.parametrize("program", [format_1, format_2], ids=["1", "2"])
-each_bundle = pytest.mark.parametrize(
-    ("program", "name"),
-    [
-        *(pytest.param(format_1, name, id=f"1-{name}") for name in format_1.PRECISIONS),
-        *(pytest.param(format_2, name, id=f"2-{name}") for name in format_2.BUNDLES),
-    ],
-)
 each_provider = pytest.mark.parametrize("settings", [{}, {"provider": "cpu"}], ids=["auto", "cpu"])
 
 
@@ -40,7 +40,7 @@ def recorded(program, key):
     return json.loads((program.FILES / "outputs.json").read_bytes())[key]
 
 
-@each_bundle
+@pytest.mark.parametrize(("program", "name"), UNCHANGED)
 @each_provider
 def test_a_bundle_gives_the_results_that_it_gave(program, name, settings):
     model = gptkit.load(program.FILES / name, **settings)
@@ -53,7 +53,20 @@ def test_a_bundle_gives_the_results_that_it_gave(program, name, settings):
                 assert found[key] == expected[key].tolist(), key
 
 
-@each_bundle
+@pytest.mark.parametrize(("program", "name"), ROUNDED_ANEW)
+@each_provider
+def test_a_bundle_that_is_rounded_anew_stays_as_close_to_fp32(program, name, settings):
+    found = program.results(gptkit.load(program.FILES / name, **settings))
+    with (
+        np.load(program.FILES / f"{name}.npz") as old,
+        np.load(program.FILES / "fp32.npz") as exact,
+    ):
+        for key in (key for key in exact if not key.endswith("_ids")):
+            now, then = (relative_error(results[key], exact[key]) for results in (found, old))
+            assert now < 1.25 * then, key
+
+
+@pytest.mark.parametrize(("program", "name"), UNCHANGED + ROUNDED_ANEW)
 @each_provider
 def test_the_command_speculates_to_the_models_own_text(cli, program, name, settings):
     flags = [f"--{option}={value}" for option, value in settings.items()]
