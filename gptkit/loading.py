@@ -7,7 +7,7 @@ from gptkit.bundle.location import qualified
 from gptkit.bundle.store import files_of
 from gptkit.export.first_use import open_bundle
 from gptkit.files.atomic import protect
-from gptkit.runtime.backends.ort import providers
+from gptkit.runtime.backends.choice import check_provider
 from gptkit.runtime.cores import thread_count
 from gptkit.runtime.model import Model
 
@@ -32,8 +32,7 @@ def load(
     """
     # Refuse what can be refused before a download.
     thread_count(threads)
-    if provider != "auto":
-        providers.find(provider)
+    check_provider(provider)
     bundle = open_bundle(qualified(model, revision, subfolder), precision)
     protect(files_of(bundle))
     return Model(bundle, provider, threads, speculate, prefix_cache)

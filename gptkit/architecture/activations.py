@@ -10,7 +10,7 @@ from gptkit.architecture.config import Config
 from gptkit.base.errors import GptkitError
 
 FINAL = "ln_final.hook_out"
-SCORES, PATTERN = "attn.hook_attn_scores", "attn.hook_pattern"
+SCORES, PATTERN, RESULT = "attn.hook_attn_scores", "attn.hook_pattern", "attn.hook_result"
 
 _MAX_NAME_CHARS = 100
 _BLOCK = re.compile(r"^blocks\.[^.]+\.")
@@ -41,7 +41,7 @@ def features(config: Config) -> dict[str, tuple[int, ...]]:
         SCORES: (config.n_head,),
         PATTERN: (config.n_head,),
         "attn.hook_z": heads,
-        "attn.hook_result": (config.n_head, config.n_embd),
+        RESULT: (config.n_head, config.n_embd),
         "hook_attn_out": width,
         **({} if config.parallel else {"hook_resid_mid": width}),
         "mlp.hook_pre": inner,

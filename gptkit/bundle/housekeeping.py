@@ -35,7 +35,7 @@ def list_entries() -> list[Entry]:
         name, precision = (record.model, record.precision) if record else (folder.name, None)
         entries.append(Entry(name, precision, _size([folder]), (folder,)))
     entries.sort(key=lambda entry: (entry.name, entry.precision or ""))
-    for kind in (cache.LENSES, cache.GRAPHS, cache.COREML, cache.MEMOS):
+    for kind in (cache.LENSES, cache.GRAPHS, cache.PACKED, cache.COREML, cache.MEMOS):
         if paths := _contents(kind):
             entries.append(Entry(kind, None, _size(paths), paths))
     return entries

@@ -10,11 +10,12 @@ INT4_BLOCK = 64
 # These norms are folded, so that the layer after each gets rows that lie from about -1 to 1.
 NORM_BEFORE = {"attn.c_attn": "ln_1", "mlp.c_fc": "ln_2"}
 MIXED = (*NORM_BEFORE, "mlp.c_proj")  # in int8, the layers whose inputs have outliers
+MIXED_GROUP = 32
 
 
 def mixer(width: int) -> Array:
     """An orthogonal Hadamard matrix, which spreads an outlier over a group of up to 32 channels."""
     matrix = np.ones((1, 1), np.float32)
-    while len(matrix) < math.gcd(width, 32):
+    while len(matrix) < math.gcd(width, MIXED_GROUP):
         matrix = np.block([[matrix, matrix], [matrix, -matrix]])
     return matrix / math.sqrt(len(matrix))

@@ -62,6 +62,10 @@ class Bundle:
         return self.manifest.precision
 
     @property
+    def in_integers(self) -> bool:
+        return self.precision in ("int8", "int4")
+
+    @property
     def digest(self) -> str:
         """Identifies the model's weights and arithmetic. Saved lenses hold it: never change it."""
         config = self.config
@@ -85,10 +89,6 @@ class Bundle:
     def has_ridge(self) -> bool:
         """Whether a small regression comes with it too, which guesses for less."""
         return Ridge.TOKENS in self.manifest.tensors.get("ridge", ())
-
-    @cached_property
-    def ridge_tokens(self) -> Array:
-        return self.tensor(self.manifest.tensors["ridge"][Ridge.TOKENS])
 
     def index(self, twin: bool = False) -> Index:
         """Where each tensor lies. What the twin lacks, it shares with the model."""

@@ -19,8 +19,8 @@ from gptkit.export.quantise import Recipe, quantised_tensors
 from gptkit.export.ridge import ridge_tensors
 from gptkit.export.writer import BundleWriter
 from gptkit.graphs.spec import can_fuse
-from gptkit.runtime.backends.ort import providers
-from gptkit.runtime.backends.ort.backend import OrtBackend
+from gptkit.runtime.backends.choice import on_cpu
+from gptkit.runtime.backends.protocol import Backend
 from gptkit.runtime.cores import usable_cores
 from gptkit.runtime.decoding.samples import sample_sequences, sample_windows
 from gptkit.runtime.fidelity import compare
@@ -90,7 +90,8 @@ def _gains_from_drafts(config: Config) -> bool:
 
 
 def _ridge(checkpoint: Checkpoint, bundle: Bundle) -> Tensors:
-    backend = OrtBackend(bundle, providers.find("cpu"), usable_cores(), twin=bundle.has_twin)
+    backend = _backend(bundle)
+    backend = backend.draft_model or backend
     count = min(-(-bundle.config.n_embd // 4), 256)  # about ten tokens for each of its inputs
     length = min(_RIDGE_LENGTH, bundle.config.n_positions)
     rows = sample_sequences(backend, count, length, seed=2, top_k=_RIDGE_TOP_K, capture=[FINAL])
@@ -131,6 +132,6 @@ def _logits(bundle: Bundle, samples: Array) -> Array:
     return np.concatenate([outputs[n].logits for n in range(len(samples))])
 
 
-def _backend(bundle: Bundle) -> OrtBackend:
+def _backend(bundle: Bundle) -> Backend:
     # Unpacked weights are read from the file, so they load at once and go when the backend does.
-    return OrtBackend(bundle, providers.find("cpu"), usable_cores(), pack=False)
+    return on_cpu(bundle, usable_cores(), pack=False)

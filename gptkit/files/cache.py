@@ -16,6 +16,7 @@ from gptkit.files.atomic import write_files
 BUNDLES = "bundles"
 LENSES = "lenses"
 GRAPHS = "graphs"
+PACKED = "packed"
 COREML = "coreml"
 MEMOS = "memos"
 LOCKS = "locks"

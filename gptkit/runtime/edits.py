@@ -6,6 +6,7 @@ the output of block `n - 1`. A head's layer is its block.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,6 +81,21 @@ class Change:
         by_key = activations.is_map(self.name) and not self.all_columns
         positions = None if self.positions is None else self.positions - start
         return replace(self, positions=positions, values=self.values[..., start * by_key :])
+
+    def target(self, start: int, shape: tuple[int, ...]) -> tuple[tuple[Any, ...], Array]:
+        """Its index in [tokens, heads, features] that begin at `start`, and its values there."""
+        rows, values = np.arange(shape[0]), self.values
+        if self.positions is not None:
+            here = (start <= self.positions) & (self.positions < start + shape[0])
+            rows, values = self.positions[here] - start, values[here]
+        columns = shape[2] if self.all_columns else min(shape[2], values.shape[2])
+        return (rows[:, None], self.heads, slice(columns)), values[..., :columns]
+
+    def apply(self, x: Array, start: int) -> None:
+        """Change x [tokens, heads, features], whose tokens begin at `start`."""
+        where, values = self.target(start, x.shape)
+        with np.errstate(over="ignore", invalid="ignore"):  # the logits will show it
+            x[where] = x[where] + values if self.add else values
 
 
 def fit_edits(edits: Sequence[Edit], config: Config, length: int, limit: int = 0) -> list[Change]:

@@ -1,43 +1,67 @@
-"""A bundle's tensors in another layout, which are written to the cache when first needed."""
+"""A bundle's packed tensors. They are written to the cache once, and every process maps them."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+import mmap
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from gptkit.base.arrays import Array
-from gptkit.bundle.weights_file import Index, Stored, write_weights
+from gptkit.base.progress import log
+from gptkit.bundle import Bundle
+from gptkit.bundle.layout import CONFIG
+from gptkit.bundle.weights_file import Index, write_weights
 from gptkit.files import cache
-from gptkit.files.atomic import folder_made
+from gptkit.files.atomic import WriteError, folder_made
+from gptkit.runtime.backends.native.packing import RIDGE, Source, Tensors, packed_tensors
 
-_MOST_KEPT = 6  # of each kind; one may be as large as its model in int8
-
-
-def folder() -> Path:
-    return cache.home() / cache.GRAPHS
+_LAYOUT = 1
+_MOST_KEPT = 8  # each is as large as its model in int8
 
 
-def kept(kind: str, facts: object, tensors: Callable[[], Iterable[tuple[str, Array]]]) -> Index:
-    """Where the tensors lie in `folder()`. `facts` must differ for any other tensors."""
-    key = cache.key_of(kind, facts)
-    path = folder() / f"{key}.{kind}"
-    version, index = cache.recall(key) or (None, {})
-    if not (path.is_file() and version == _version(path)):
+def packed_weights(bundle: Bundle, twin: bool) -> Mapping[str, Array]:
+    manifest = bundle.manifest
+    sources = {name: entry for name, entry in manifest.files.items() if name.endswith("_data")}
+    key = cache.key_of("packed", _LAYOUT, twin, sources, manifest.files[CONFIG], manifest.tensors)
+    path = cache.home() / cache.PACKED / f"{key}.weights"
+    with contextlib.suppress(OSError, ValueError, TypeError):  # it is missing, or was changed
+        return _mapped(path, *cache.recall(key))
+    try:
         with folder_made(path.parent):
-            index = write_weights(path, tensors())
+            index = write_weights(path, _packed(bundle, twin))
         cache.remember(key, (_version(path), index))
-        cache.keep_newest(path, _MOST_KEPT)
-    return {name: Stored._make([*place, tuple(shape)]) for name, (*place, shape) in index.items()}
+        mapped = _mapped(path, _version(path), index)
+    except (WriteError, OSError, ValueError) as error:
+        log.info("The packed weights stay in memory, since the cache cannot hold them. %s", error)
+        return {name: np.ascontiguousarray(tensor) for name, tensor in _packed(bundle, twin)}
+    cache.keep_newest(path, _MOST_KEPT)
+    return mapped
 
 
-def by_output(matrix: Array, width: int) -> Array:
-    """[inputs, outputs] -> [outputs, width], padded with zeros."""
-    turned = np.zeros((matrix.shape[1], width), matrix.dtype)
-    for start in range(0, len(matrix), 64):  # in strips, which the CPU's cache can hold
-        strip = matrix[start : start + 64]
-        turned[:, start : start + len(strip)] = strip.T
-    return turned
+def _packed(bundle: Bundle, twin: bool) -> Tensors:
+    bundle.check_unchanged()
+    ridge = bundle.manifest.tensors.get("ridge", {})
+    index = bundle.index(twin) | {RIDGE + name: stored for name, stored in ridge.items()}
+    source = Source(set(index), lambda name: bundle.tensor(index[name]))
+    yield from packed_tensors(bundle.config, source)
+    bundle.check_unchanged()  # or a mix of two models would be kept
+
+
+def _mapped(path: Path, version: list[int], index: Index) -> dict[str, Array]:
+    """NumPy refuses a tensor that would reach outside the file."""
+    if version != _version(path):
+        raise ValueError("It was changed meanwhile.")
+    with path.open("rb") as file:
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with contextlib.suppress(AttributeError, OSError):  # a pass then misses the TLB far less
+        data.madvise(mmap.MADV_HUGEPAGE)
+    return {
+        name: np.ndarray(shape, dtype, data, offset)
+        for name, (_, offset, dtype, shape) in index.items()
+    }
 
 
 def _version(path: Path) -> list[int]:
-    return [path.stat().st_size, path.stat().st_mtime_ns]
+    found = path.stat()
+    return [found.st_size, found.st_mtime_ns]

@@ -24,7 +24,7 @@ class Sessions:
         self.provider, self.threads, self.twin = provider, threads, twin
         self.form = provider.form(bundle)
         self.dtype = np.float16 if bundle.precision == "fp16" else np.float32
-        self.embedding = embedding_rows(bundle) if bundle.precision in ("int8", "int4") else None
+        self.embedding = embedding_rows(bundle) if bundle.in_integers else None
         self._pack = pack
         self._start_afresh()
         after_fork.renew_in_child(self, Sessions._start_afresh)

@@ -50,13 +50,12 @@ def edit_inputs(
     keep, add = np.ones(shape, bool), np.zeros(shape, np.float32)
     heads = math.prod(activations.features(config)[name][:-1])
     for feed, *rows in zip(feeds, keep, add, strict=True):
-        positions = feed.slot.length + np.arange(len(feed.tokens))
         is_map = activations.is_map(name)
         views = [row.swapaxes(0, 1) if is_map else row.reshape(tokens, heads, -1) for row in rows]
         with np.errstate(over="ignore"):  # the logits will show it
             for change in feed.slot.changes:
                 if change.name == name:
-                    _apply(change, positions, *views)
+                    _apply(change, feed.slot.length, *(view[: len(feed.tokens)] for view in views))
         if is_map:  # a token never sees a later one
             later = np.arange(keys) > feed.slot.length + np.arange(tokens)[:, None]
             rows[0][:, later], rows[1][:, later] = True, 0
@@ -74,14 +73,9 @@ def _knocked_out(dtype: DTypeLike) -> float:
     return masked_score(dtype) / 2
 
 
-def _apply(change: Change, positions: Array, keep: Array, add: Array) -> None:
-    """On keep and add [tokens, heads, features], for tokens at consecutive `positions`."""
-    rows, values = np.arange(len(positions)), change.values
-    if change.positions is not None:
-        here = (positions[0] <= change.positions) & (change.positions <= positions[-1])
-        rows, values = change.positions[here] - positions[0], values[here]
-    columns = keep.shape[2] if change.all_columns else min(keep.shape[2], values.shape[2])
-    where = rows[:, None], change.heads, slice(columns)
+def _apply(change: Change, start: int, keep: Array, add: Array) -> None:
+    """On keep and add [tokens, heads, features], for tokens from the position `start` on."""
+    where, values = change.target(start, keep.shape)
     if not change.add:
         keep[where], add[where] = False, 0
-    add[where] += values[..., :columns]
+    add[where] += values

@@ -1,0 +1,155 @@
+// Attention over a cache of integers. `engine.h` has the layout of its blocks.
+//
+// Keys have 16 bits, since sharp heads magnify their errors. Values are averaged, and have 8. Each
+// sum runs in the order of the text, so a result does not depend on the rows that it is made with.
+#pragma once
+
+INLINE char *block_of(const Pass *pass, const Row *row, int layer, int head, int64_t block) {
+    int64_t index = (layer * pass->key_heads + head) * row->blocks + block;
+    return row->cache + (size_t)index * BLOCK_BYTES(pass->head_size);
+}
+
+static void remember(const Pass *pass, const Row *row, int layer, const float *k, const float *v) {
+    int size = (int)pass->head_size, padded = ROUND_UP(size, TILE), lane = (int)(row->place % TILE);
+    for (int head = 0; head < pass->key_heads; head++, k += size, v += size) {
+        char *block = block_of(pass, row, layer, head, row->place / TILE);
+        int16_t *restrict keys = (int16_t *)block;
+        int8_t *restrict values = (int8_t *)block + KEY_BYTES(size);
+        float key_step = step_for(k, size, 32767), value_step = step_for(v, size, 127);
+        float per_key = 1 / key_step, per_value = 1 / value_step;
+        for (int i = 0; i < size; i++) keys[i * TILE + lane] = (int16_t)nearest(k[i] * per_key);
+        for (int i = 0; i < size; i++) values[lane * padded + i] = (int8_t)nearest(v[i] * per_value);
+        ((float *)(keys + size * TILE))[lane] = key_step;
+        ((float *)(values + TILE * padded))[lane] = value_step;
+    }
+}
+
+// Queries that read the same keys: of neighbouring tokens, or of heads that share a key head.
+typedef struct {
+    const char *blocks;
+    int size, places; // of a head; that the last of them sees
+    const Row *rows[QUERIES];
+    const float *q[QUERIES];
+    float *weights[QUERIES], *y[QUERIES]; // `weights` holds the scores first
+} Queries;
+
+// The keys are read, and then the values, a block at a time. This fetches a later one of those.
+INLINE void prefetch_part(const Queries *queries, int part) {
+    int blocks = (queries->places + TILE - 1) / TILE, size = queries->size;
+    const char *block = queries->blocks + (size_t)(part % blocks) * BLOCK_BYTES(size);
+    if (part < blocks) prefetch_all(block, KEY_BYTES(size));
+    else if (part < 2 * blocks) prefetch_all(block + KEY_BYTES(size), VALUE_BYTES(size));
+}
+
+enum { PARTS_AHEAD = 2 };
+
+INLINE void score(int count, const Queries *queries, float scale, int cold) {
+    int size = queries->size;
+    for (int block = 0; block * TILE < queries->places; block++) {
+        const int16_t *keys = (const int16_t *)(queries->blocks + block * BLOCK_BYTES(size));
+        if (cold) prefetch_part(queries, block + PARTS_AHEAD);
+        floats sums[QUERIES][2] = {{{0}}};
+        for (int i = 0; i < size; i++, keys += TILE) {
+            floats first = TO_FLOATS(WIDEN(keys)), second = TO_FLOATS(WIDEN(keys + LANES));
+            UNROLLED for (int n = 0; n < count; n++) {
+                sums[n][0] += first * queries->q[n][i];
+                sums[n][1] += second * queries->q[n][i];
+            }
+        }
+        UNROLLED for (int n = 0; n < count; n++)
+            UNROLLED for (int half = 0; half < 2; half++) {
+                floats steps = FLOATS((const float *)keys + half * LANES) * scale;
+                FLOATS(queries->weights[n] + block * TILE + half * LANES) = sums[n][half] * steps;
+            }
+    }
+}
+
+// The places of a row's own branch close up for this, and the rivals' places get no weight.
+static void softmax(const Row *row, float *restrict x) {
+    int trunk = (int)row->trunk, span = (int)(row->place - row->trunk) + 1, count = trunk;
+    for (int n = 0; n < span; n++)
+        if (row->branch >> n & 1) x[count++] = x[trunk + n];
+    float most = maximum(x, count);
+    for (int i = 0; i < count; i++) x[i] = x[i] - most < -60.0f ? 0.0f : exponential(x[i] - most);
+    float share = 1 / sum(x, count);
+    for (int i = 0; i < count; i++) x[i] *= share;
+    for (int n = span - 1; n >= 0; n--) x[trunk + n] = row->branch >> n & 1 ? x[--count] : 0.0f;
+}
+
+INLINE void weigh(int count, const Queries *queries, int cold) {
+    int size = queries->size, padded = ROUND_UP(size, TILE);
+    int blocks = (queries->places + TILE - 1) / TILE;
+    floats sums[QUERIES][padded / LANES];
+    memset(sums, 0, (size_t)count * sizeof sums[0]);
+    for (int block = 0; block < blocks; block++) {
+        const char *start = queries->blocks + block * BLOCK_BYTES(size);
+        const int8_t *values = (const int8_t *)start + KEY_BYTES(size);
+        const float *steps = (const float *)(values + TILE * padded);
+        if (cold) prefetch_part(queries, blocks + block + PARTS_AHEAD);
+        float weights[QUERIES][TILE];
+        UNROLLED for (int n = 0; n < count; n++) {
+            int seen = (int)queries->rows[n]->place + 1 - block * TILE;
+            for (int i = 0; i < TILE; i++) { // what it cannot see may have a step that is a NaN
+                float weight = queries->weights[n][block * TILE + i], scaled = weight * steps[i];
+                weights[n][i] = (i < seen) & (weight != 0) ? scaled : 0.0f;
+            }
+        }
+        for (int at = 0; at < padded / LANES; at += 2) {
+            floats own[QUERIES][2];
+            UNROLLED for (int n = 0; n < count; n++)
+                own[n][0] = sums[n][at], own[n][1] = sums[n][at + 1];
+            PRAGMA(GCC unroll 2) for (int i = 0; i < TILE; i++) {
+                const int8_t *value = values + i * padded + at * LANES;
+                floats first = TO_FLOATS(WIDEN(value)), second = TO_FLOATS(WIDEN(value + LANES));
+                UNROLLED for (int n = 0; n < count; n++) {
+                    own[n][0] += first * weights[n][i];
+                    own[n][1] += second * weights[n][i];
+                }
+            }
+            UNROLLED for (int n = 0; n < count; n++)
+                sums[n][at] = own[n][0], sums[n][at + 1] = own[n][1];
+        }
+    }
+    for (int n = 0; n < count; n++) memcpy(queries->y[n], sums[n], (size_t)size * sizeof(float));
+}
+
+static void run_queries(const Step *step, const Queries *queries, int count, int cold) {
+    for (const Instruction *in = step->first; in < step->end; in++) {
+        if (in->operation == SCORES) {
+            for (int part = 0; cold && part < PARTS_AHEAD; part++) prefetch_part(queries, part);
+            WITH_CONSTANT(count, COUNT, score(COUNT, queries, in->number, cold))
+        } else if (in->operation == SOFTMAX) {
+            for (int n = 0; n < count; n++) softmax(queries->rows[n], queries->weights[n]);
+        } else {
+            WITH_CONSTANT(count, COUNT, weigh(COUNT, queries, cold))
+        }
+    }
+}
+
+// A task is one key head, for a few rows of one sequence. It is named by the first of them.
+static void attend(const Step *step, int task, int thread) {
+    const Pass *pass = step->pass;
+    const Row *rows = pass->rows;
+    int total = (int)pass->counts[ALL_ROWS], key_head = task / total, first = task % total;
+    int group = (int)(pass->heads / pass->key_heads), size = (int)pass->head_size;
+    int most = MAX(1, QUERIES / group), opens = !first || rows[first - 1].cache != rows[first].cache;
+    if (!opens && first % most) return;
+    int end = first + 1;
+    while (end < total && end % most && rows[end].cache == rows[first].cache) end++;
+
+    const Instruction *in = step->first, *last = step->end - 1;
+    Queries queries = {.blocks = block_of(pass, rows + first, in->size, key_head, 0), .size = size};
+    queries.places = (int)rows[end - 1].place + 1;
+    int count = 0;
+    for (int row = first; row < end; row++)
+        for (int head = key_head * group; head < (key_head + 1) * group; head++) {
+            float *own = pass->scratch + thread * pass->scratch_stride + count * pass->places;
+            if (pass->maps) own = pass->maps + (row * pass->heads + head) * pass->places;
+            queries.rows[count] = rows + row;
+            queries.q[count] = cell(pass, row, in->x + head * size);
+            queries.y[count] = cell(pass, row, last->y + head * size);
+            queries.weights[count++] = own;
+            if (count == QUERIES) run_queries(step, &queries, count, opens), count = 0;
+        }
+    if (count) run_queries(step, &queries, count, opens);
+}

@@ -1,0 +1,121 @@
+// Floats that come out the same on every CPU.
+//
+// A loop that treats each element by itself gives the same bits however it is vectorised, as long
+// as no product is fused into a sum (-ffp-contract=off). A sum does not, so each is taken over
+// eight lanes in a fixed order. Nothing calls the system's exp, which differs between systems.
+#pragma once
+
+#include <string.h>
+
+enum { LANES = 8, LINE = 64 };
+
+// Either may lie at any float's address, and alias anything.
+typedef float floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t ints __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+#define FLOATS(address) (*(floats *)(address))
+#define INTS(address) (*(ints *)(address))
+#define WIDEN(p) ((ints){(p)[0], (p)[1], (p)[2], (p)[3], (p)[4], (p)[5], (p)[6], (p)[7]})
+#define TO_FLOATS(v) __builtin_convertvector(v, floats)
+
+// Inline `call` with `count` as the constant `n`, so that its sums can stay in registers.
+#define CASE_OF(value, n, call)                                                                    \
+    case value: {                                                                                  \
+        enum { n = value };                                                                        \
+        call;                                                                                      \
+    } break;
+#define WITH_CONSTANT(count, n, call)                                                              \
+    switch (count) {                                                                               \
+        CASE_OF(1, n, call)                                                                        \
+        CASE_OF(2, n, call)                                                                        \
+        CASE_OF(3, n, call)                                                                        \
+        CASE_OF(4, n, call)                                                                        \
+        CASE_OF(5, n, call)                                                                        \
+        CASE_OF(6, n, call)                                                                        \
+    }
+
+INLINE uint32_t bits_of(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+INLINE float float_of(uint32_t bits) {
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+INLINE float *cell(const Pass *pass, int64_t row, int column) {
+    return pass->arena + row * pass->stride + column;
+}
+
+// An address is an integer here, since it may lie past the end of the weights.
+INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 3); }
+
+INLINE void prefetch_all(const void *start, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += LINE) prefetch((uintptr_t)start + at);
+}
+
+// Adding this leaves the nearest integer in a float's low bits. Unlike a cast, a NaN may meet it.
+#define ROUNDER 12582912.0f
+
+INLINE int32_t nearest(float x) { return (int32_t)(bits_of(x + ROUNDER) - bits_of(ROUNDER)); }
+
+// Within 3e-7 of the truth. It stops short of denormal numbers, which are slow.
+INLINE float exponential(float x) {
+    x = x < -60.0f ? -60.0f : x;
+    x = x > 60.0f ? 60.0f : x;
+    float shifted = x * 1.44269504f + ROUNDER;
+    float twos = shifted - ROUNDER;
+    float r = x - twos * 0.693359375f + twos * 2.12194440e-4f; // ln 2, in two parts
+    float tail = 0.49999231f + r * (0.16667114f + r * (0.04189012f + r * 0.00831253f));
+    return (1.0f + r + r * r * tail) * float_of((bits_of(shifted) + 127) << 23);
+}
+
+INLINE float sum_lanes(const floats *v) {
+    return (((*v)[0] + (*v)[4]) + ((*v)[2] + (*v)[6])) + (((*v)[1] + (*v)[5]) + ((*v)[3] + (*v)[7]));
+}
+
+static inline float sum(const float *x, int count) {
+    floats lanes = {0};
+    int i = 0;
+    for (; i + LANES <= count; i += LANES) lanes += FLOATS(x + i);
+    float total = sum_lanes(&lanes);
+    for (; i < count; i++) total += x[i];
+    return total;
+}
+
+static inline float dot(const float *a, const float *b, int count) {
+    floats lanes = {0};
+    int i = 0;
+    for (; i + LANES <= count; i += LANES) lanes += FLOATS(a + i) * FLOATS(b + i);
+    float total = sum_lanes(&lanes);
+    for (; i < count; i++) total += a[i] * b[i];
+    return total;
+}
+
+// The greatest magnitude. Compared as bits, a NaN is the greatest of all, and so is passed on.
+INLINE float reach(const float *x, int count) {
+    uint32_t most = 0;
+    for (int i = 0; i < count; i++) most = MAX(most, bits_of(x[i]) & 0x7fffffff);
+    return float_of(most);
+}
+
+// The step between codes from -`most` to `most`. It is never so small that its inverse overflows.
+INLINE float step_for(const float *x, int count, float most) {
+    float step = reach(x, count) / most;
+    return step < 1e-30f ? 1e-30f : step;
+}
+
+// Flipping a negative float's other bits puts all floats in the order of integers, and back.
+INLINE int32_t in_order(int32_t bits) { return bits ^ ((bits >> 31) & 0x7fffffff); }
+
+INLINE float maximum(const float *x, int count) {
+    int32_t most = INT32_MIN;
+    for (int i = 0; i < count; i++) {
+        int32_t own = in_order((int32_t)bits_of(x[i]));
+        most = MAX(most, own);
+    }
+    return float_of((uint32_t)in_order(most));
+}

@@ -1,0 +1,208 @@
+"""A bundle's tensors in the layouts of `c/products.h` and `c/head.h`, in the order of their use."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gptkit.architecture.config import Config
+from gptkit.base.arrays import Array
+from gptkit.bundle.integers import INT4_BLOCK, NORM_BEFORE, mixer
+from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW, ROTARY, Ridge
+from gptkit.runtime.backends.native.library import GROUP, PLANES, TILE, round_up
+
+Tensors = Iterator[tuple[str, Array]]
+
+RIDGE = "ridge."  # before the names of its tensors
+_LINEAR = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
+_TOKENS_AT_ONCE = 4096  # of the head, to bound memory
+
+
+class BadTensor(Exception):
+    """A tensor is missing, or is not what the model's configuration calls for."""
+
+
+class Source:
+    """A bundle's tensors, each checked as it is read."""
+
+    def __init__(self, names: set[str], read: Callable[[str], Array]) -> None:
+        self.names, self._read = names, read
+
+    def __call__(self, name: str, dtype: str, *shape: int) -> Array:
+        """A size of -1 may be any."""
+        if name not in self.names:
+            raise BadTensor(f"it does not list the tensor {name!r}")
+        tensor = self._read(name)
+        sizes = zip(shape, tensor.shape, strict=False)
+        fits = tensor.ndim == len(shape) and all(due in (-1, size) for due, size in sizes)
+        if not fits or tensor.dtype != dtype:
+            raise BadTensor(f"its tensor {name!r} has the wrong shape or type")
+        return tensor
+
+    def floats(self, name: str, *shape: int) -> Array:
+        return self(name, "float32", *shape)
+
+
+def packed_tensors(config: Config, source: Source) -> Tensors:
+    width, shapes = config.n_embd, config.weight_shapes()
+    for layer in range(config.n_layer):
+        for kind in _LINEAR:
+            if kind in NORM_BEFORE:
+                yield from _norm(source, f"h.{layer}.{NORM_BEFORE[kind]}", width)
+            name = f"h.{layer}.{kind}"
+            yield from _linear(source, name, *shapes[f"{name}.weight"])
+    yield from _norm(source, "ln_f", width)
+    yield from _head(source, config)
+    if RIDGE + Ridge.TOKENS in source.names:
+        yield from _ridge(source, width)
+    if config.rotary:
+        for name in ROTARY:
+            yield name, source.floats(name, config.n_positions, config.rotary.size // 2)
+    else:
+        yield "wpe.weight", source.floats("wpe.weight", config.n_positions, width)
+    yield from _embedding(source, config)
+
+
+def _norm(source: Source, name: str, width: int) -> Tensors:
+    yield f"{name}.weight", source.floats(f"{name}.weight", width)
+    biased = f"{name}.bias" in source.names
+    yield f"{name}.bias", source.floats(f"{name}.bias", width) if biased else _zeros(width)
+
+
+def _linear(source: Source, name: str, inputs: int, outputs: int) -> Tensors:
+    if f"{name}.spikes" in source.names:
+        spikes = source(f"{name}.spikes", "int64", -1)
+        yield f"{name}.spikes", spikes
+        yield f"{name}.rest", source.floats(f"{name}.rest", inputs)
+        yield f"{name}.exact", source.floats(f"{name}.exact", len(spikes), outputs)
+    yield f"{name}.bias", _padded(source.floats(f"{name}.bias", outputs), TILE)
+    if f"{name}.zero" in source.names:
+        yield from _int4(source, name, inputs, outputs)
+    else:
+        yield from _int8(source, name, inputs, outputs)
+
+
+def _int8(source: Source, name: str, inputs: int, outputs: int) -> Tensors:
+    matrix = _padded(source(f"{name}.weight", "int8", inputs, outputs), GROUP, TILE)
+    pairs = matrix[0::2].astype(np.int16) + matrix[1::2]
+    if np.abs(pairs).max() > 128:
+        raise BadTensor(f"its tensor {name!r} has weights that would saturate")
+    yield f"{name}.scale", _padded(source.floats(f"{name}.scale", outputs), TILE)
+    yield f"{name}.sums", pairs.sum(0, np.int32)
+    yield f"{name}.bytes", _planes(_lines(_by_output(matrix)))
+
+
+def _int4(source: Source, name: str, inputs: int, outputs: int) -> Tensors:
+    groups = -(-inputs // INT4_BLOCK)
+    codes = _nibbles(source(f"{name}.weight", "uint8", outputs, groups, INT4_BLOCK // 2))
+    zeros = _nibbles(source(f"{name}.zero", "uint8", outputs, -(-groups // 2)))[:, :groups]
+    scales = source.floats(f"{name}.scale", outputs, groups).view(np.uint32) >> 4 << 4 | zeros
+    yield f"{name}.grids", _lines(_padded(scales, TILE, 1).view(np.uint8)).view(np.float32)[..., 0]
+    yield f"{name}.nibbles", _nibble_planes(_padded(codes, TILE, 1))
+
+
+def _head(source: Source, config: Config) -> Tensors:
+    width, vocab = config.n_embd, config.vocab_size
+    mean, spread = (source.floats(f"{HEAD_INPUT}.{part}", width) for part in ("mean", "spread"))
+    mean_row = source.floats(MEAN_ROW, width, 1).ravel()
+    if f"{HEAD}.zero" in source.names:  # a twin's has 4 bits, and its model's is at hand
+        table = source.floats(config.unembedding, vocab, width)
+        matrix, scale = _rounded_head(table, mean_row, spread)
+    else:
+        matrix = _by_output(source(f"{HEAD}.weight", "int8", width, vocab))
+        scale = source.floats(f"{HEAD}.scale", vocab)
+    yield from _standardiser(HEAD_INPUT, mean, spread)
+    yield MEAN_ROW, mean_row
+    yield f"{HEAD}.scale", scale
+    yield f"{HEAD}.bias", source.floats(f"{HEAD}.bias", vocab)
+    unsigned = matrix.view(np.uint8) ^ 0x80
+    yield f"{HEAD}.high", _nibble_planes(_padded(unsigned >> 4, TILE, GROUP))
+    first, second = np.split(_padded(unsigned & 15, 1, 2 * GROUP), 2, axis=1)
+    yield f"{HEAD}.low", first | second << 4
+
+
+def _rounded_head(table: Array, mean_row: Array, spread: Array) -> tuple[Array, Array]:
+    """int8 [vocab, width] and its scales, folded as `export/quantise.py` folds a head."""
+    hadamard = mixer(len(spread))
+    matrix, scale = np.empty(table.shape, np.int8), np.empty(len(table), np.float32)
+    for start in range(0, len(table), _TOKENS_AT_ONCE):
+        part = slice(start, start + _TOKENS_AT_ONCE)
+        rows = (table[part] - mean_row) * spread
+        rows = (rows.reshape(-1, len(hadamard)) @ hadamard).reshape(rows.shape)
+        scale[part] = np.maximum(np.abs(rows).max(1) / 127, 1e-30)
+        matrix[part] = np.rint(rows / scale[part, None])
+    return matrix, scale
+
+
+def _embedding(source: Source, config: Config) -> Tensors:
+    """The table in fp16, or what undoes the folding of a head that stands in for it."""
+    shape = config.vocab_size, config.n_embd
+    is_twin = f"{HEAD}.zero" in source.names
+    if is_twin and not config.tie_word_embeddings:
+        table = np.clip(source.floats("wte.weight", *shape), -65504, 65504)
+        yield "wte.weight", table.astype(np.float16)
+    elif not is_twin and ("wte.weight" in source.names or not config.tie_word_embeddings):
+        yield "wte.weight", source("wte.weight", "float16", *shape)
+    else:
+        yield "wte.gains", 1 / source.floats(f"{HEAD_INPUT}.spread", config.n_embd)
+
+
+def _ridge(source: Source, width: int) -> Tensors:
+    tokens = source(RIDGE + Ridge.TOKENS, "int64", -1)
+    mean, spread = (source.floats(RIDGE + name, 2 * width) for name in (Ridge.MEAN, Ridge.SPREAD))
+    yield RIDGE + Ridge.TOKENS, tokens
+    yield from _standardiser(f"{RIDGE}state", mean[:width], spread[:width])
+    yield from _standardiser(f"{RIDGE}token", mean[width:], spread[width:])
+    yield f"{RIDGE}next.scale", spread[:width]
+    yield f"{RIDGE}next.bias", mean[:width]
+    yield from _int4(source, RIDGE + Ridge.STEP, 2 * width, width)
+    yield from _linear(source, RIDGE + Ridge.HEAD, width, len(tokens))
+
+
+def _standardiser(name: str, mean: Array, spread: Array) -> Tensors:
+    yield f"{name}.scale", 1 / spread
+    yield f"{name}.bias", -mean / spread
+
+
+def _zeros(count: int) -> Array:
+    return np.zeros(count, np.float32)
+
+
+def _padded(tensor: Array, *units: int) -> Array:
+    """With zeros, until the size of each axis divides by its unit."""
+    shape = tuple(map(round_up, tensor.shape, units))
+    if shape == tensor.shape:
+        return np.ascontiguousarray(tensor)
+    padded = np.zeros(shape, tensor.dtype)
+    padded[tuple(map(slice, tensor.shape))] = tensor
+    return padded
+
+
+def _by_output(matrix: Array) -> Array:
+    """[inputs, outputs] -> [outputs, inputs], in strips that the CPU's cache can hold."""
+    turned = np.empty(matrix.shape[::-1], matrix.dtype)
+    for start in range(0, len(matrix), GROUP):
+        turned[:, start : start + GROUP] = matrix[start : start + GROUP].T
+    return turned
+
+
+def _nibbles(packed: Array) -> Array:
+    """[outputs, ...] -> [outputs, codes]. The earlier of two codes is in the low bits."""
+    return np.stack([packed & 15, packed >> 4], axis=-1).reshape(len(packed), -1)
+
+
+def _lines(matrix: Array) -> Array:
+    """Bytes [outputs, inputs] -> [outputs / 16, inputs / 4, 16, 4]"""
+    words = matrix.view(np.uint32).reshape(len(matrix) // TILE, TILE, -1)
+    return np.ascontiguousarray(words.swapaxes(1, 2))[..., None].view(matrix.dtype)
+
+
+def _planes(lines: Array) -> Array:
+    """[tiles, lines, 16, 4] -> [4, tiles, lines / 4, 64]"""
+    dealt = lines.reshape(len(lines), -1, PLANES, 4 * TILE)
+    return np.ascontiguousarray(np.moveaxis(dealt, 2, 0))
+
+
+def _nibble_planes(codes: Array) -> Array:
+    """[outputs, inputs] -> [4, outputs / 16, inputs / 32, 64], with two codes in each byte."""
+    lines = _lines(codes)
+    return _planes(lines[:, 0::2] | lines[:, 1::2] << 4)
