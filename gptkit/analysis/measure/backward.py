@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gptkit.analysis.measure.tape import Tape
 from gptkit.architecture.block import block, embed
 from gptkit.architecture.config import Config
 from gptkit.architecture.numpy_ops import NumpyOps
+from gptkit.architecture.tape import Tape
 from gptkit.base.arrays import Array, Weights
 from gptkit.base.errors import GptkitError
 

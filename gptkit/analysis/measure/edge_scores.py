@@ -15,10 +15,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptkit.analysis.measure.edges import Graph, by_receiver, written
-from gptkit.analysis.measure.tape import Tape
 from gptkit.analysis.measure.trace import Network, Trace, prompt_batches
 from gptkit.analysis.task import Task
 from gptkit.architecture.block import block, final_norm
+from gptkit.architecture.tape import Tape
 from gptkit.base.arrays import Array
 from gptkit.base.progress import track
 

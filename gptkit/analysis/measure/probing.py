@@ -16,13 +16,13 @@ from functools import partial
 import numpy as np
 
 from gptkit.analysis.measure.backward import check_memory, pull_back
-from gptkit.analysis.measure.parallel import on_each_core
 from gptkit.analysis.measure.windows import Windows
 from gptkit.analysis.stats.probes import Probes
 from gptkit.analysis.weights import unembedding
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
+from gptkit.base.parallel import on_each_core
 from gptkit.base.progress import track
 from gptkit.files import cache
 from gptkit.files.atomic import write_files

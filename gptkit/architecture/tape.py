@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, ndtr
 
-from gptkit.analysis.measure.parallel import on_each_core
-from gptkit.analysis.measure.product import Product, pays_off
 from gptkit.architecture.config import Config
 from gptkit.architecture.numpy_ops import NumpyOps
+from gptkit.architecture.product import Product, pays_off
 from gptkit.base.arrays import Array, Weights
+from gptkit.base.parallel import on_each_core
 
 # Enough for the matrix products to run at full speed, and few enough to stay in the cache.
 VECTORS_AT_ONCE = 1024

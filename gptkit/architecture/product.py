@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gptkit.analysis.measure.parallel import on_each_core
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
+from gptkit.base.parallel import on_each_core
 
 
 def pays_off(config: Config, rows: int) -> bool:

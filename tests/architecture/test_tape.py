@@ -8,9 +8,9 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from gptkit.analysis.measure import backward
-from gptkit.analysis.measure.product import pays_off
-from gptkit.analysis.measure.tape import Tape
 from gptkit.architecture.block import transformer
+from gptkit.architecture.product import pays_off
+from gptkit.architecture.tape import Tape
 from tests.gradients import blocks_of, mean_jacobians
 from tests.tiny import relative_error
 
@@ -53,7 +53,7 @@ def test_gradients_at_named_activations_in_a_batch(each_family):
 def test_few_rows_and_many_give_the_jacobians_rows(each_family, rows, monkeypatch):
     model = each_family.model
     assert pays_off(model.config, rows) == (rows == 32)  # so each way through the MLP is taken
-    monkeypatch.setattr("gptkit.analysis.measure.tape.VECTORS_AT_ONCE", 12)
+    monkeypatch.setattr("gptkit.architecture.tape.VECTORS_AT_ONCE", 12)
     cotangents = np.random.default_rng(1).normal(size=(rows, 32)).astype(np.float32)
     expected = cotangents @ mean_jacobians(each_family.reference, IDS[:1])[0]
     weights = model.bundle.weights()
