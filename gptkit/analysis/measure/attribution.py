@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gptkit.analysis.measure.trace import Network, prompt_batches
+from gptkit.analysis.measure.recording import Network, prompt_batches
 from gptkit.analysis.task import Task
 from gptkit.architecture.activations import in_blocks, residual_stream
 from gptkit.base.arrays import Array

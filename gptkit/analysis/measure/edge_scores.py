@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptkit.analysis.measure.edges import Graph, by_receiver, written
-from gptkit.analysis.measure.trace import Network, Trace, prompt_batches
+from gptkit.analysis.measure.recording import Network, Recording, prompt_batches
 from gptkit.analysis.task import Task
 from gptkit.architecture.block import block, final_norm
 from gptkit.architecture.tape import Tape
@@ -41,7 +41,7 @@ def score_edges(network: Network, graph: Graph, task: Task, steps: int) -> Score
     sums, squares = np.zeros((2, *graph.exists.shape))
     for batch in track(prompt_batches(task.clean), "Scoring the edges"):
         clean, corrupted = (
-            Trace(network, [side[n] for n in batch], graph.writings)
+            Recording(network, [side[n] for n in batch], graph.writings)
             for side in (task.clean, task.corrupted)
         )
         finals = np.stack([clean.final, corrupted.final])
@@ -60,8 +60,8 @@ def score_edges(network: Network, graph: Graph, task: Task, steps: int) -> Score
 def _score_batch(
     network: Network,
     graph: Graph,
-    clean: Trace,
-    corrupted: Trace,
+    clean: Recording,
+    corrupted: Recording,
     directions: Array,
     first: int,
     steps: int,

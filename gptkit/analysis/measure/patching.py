@@ -11,7 +11,7 @@ from itertools import groupby
 
 import numpy as np
 
-from gptkit.analysis.measure.trace import Network, Resumed, Trace
+from gptkit.analysis.measure.recording import Network, Recording, Resumed
 from gptkit.architecture.block import attend, block
 from gptkit.architecture.numpy_ops import NumpyOps
 from gptkit.base.arrays import Array
@@ -30,12 +30,12 @@ class Swap:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A prompt of `trace`, in which nothing changes below block `layer` or before `start`.
+    """A prompt of `recording`, in which nothing changes below block `layer` or before `start`.
 
-    The trace must have kept that block's `hook_resid_pre`.
+    The recording must have kept that block's `hook_resid_pre`.
     """
 
-    trace: Trace
+    recording: Recording
     prompt: int
     layer: int
     start: int
@@ -44,7 +44,7 @@ class Run:
 
     @property
     def tokens(self) -> int:
-        return int(self.trace.lengths[self.prompt]) - self.start
+        return int(self.recording.lengths[self.prompt]) - self.start
 
 
 def final_states(network: Network, runs: Iterable[Run]) -> Iterator[tuple[Run, Array]]:
@@ -64,7 +64,7 @@ def _finish(network: Network, runs: list[Run]) -> Iterable[tuple[Run, Array]]:
     for layer in range(network.config.n_layer):
         for run in runs:
             if run.layer == layer:
-                entering = run.trace.own(f"blocks.{layer}.hook_resid_pre", run.prompt)
+                entering = run.recording.own(f"blocks.{layer}.hook_resid_pre", run.prompt)
                 states[run] = entering[run.start :]
         if begun := [run for run in runs if run in states]:
             ops = _SideBySide(network, begun)
@@ -98,10 +98,10 @@ class _SideBySide(NumpyOps):
         for kind, part in zip("qkv", parts, strict=True):
             self.tap(f"blocks.{layer}.attn.hook_{kind}", part)  # they are views of `packed`
         outputs, done = [], 0
-        for _, alike in groupby(self._runs, lambda run: (run.trace, run.prompt, run.start)):
+        for _, alike in groupby(self._runs, lambda run: (run.recording, run.prompt, run.start)):
             run, *others = alike
             rows = packed[done : (done := done + (1 + len(others)) * run.tokens)]
-            ops = Resumed(run.trace, run.prompt, range(run.start, run.start + run.tokens))
+            ops = Resumed(run.recording, run.prompt, range(run.start, run.start + run.tokens))
             z = attend(ops, layer, rows.reshape(-1, run.tokens, rows.shape[1]))
             outputs.append(z.reshape(len(rows), -1))
         return np.concatenate(outputs)

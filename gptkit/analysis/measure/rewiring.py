@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gptkit.analysis.measure.edges import Graph, by_receiver, written
-from gptkit.analysis.measure.trace import Network, Resumed, Trace, prompt_batches
+from gptkit.analysis.measure.recording import Network, Recording, Resumed, prompt_batches
 from gptkit.analysis.task import Task
 from gptkit.architecture.block import transformer
 from gptkit.base.arrays import Array
@@ -18,11 +18,11 @@ def with_strongest(
     """[pairs, sizes]: logit differences, with the edges whose `ranks` are below each size."""
     differences, directions = np.empty((len(task), len(sizes))), task.directions
     groups = prompt_batches(task.clean)
-    traces = (
-        (batch, Trace(network, [task.corrupted[n] for n in batch], graph.activations))
+    recordings = (
+        (batch, Recording(network, [task.corrupted[n] for n in batch], graph.activations))
         for batch in groups
     )
-    runs = ((*traced, column) for traced in traces for column in range(len(sizes)))
+    runs = ((*recorded, column) for recorded in recordings for column in range(len(sizes)))
     for batch, corrupted, column in track(runs, "Checking", len(groups) * len(sizes)):
         first = min(map(task.first, batch))
         ids = corrupted.padded([task.clean[n] for n in batch])[:, first:]
@@ -37,7 +37,7 @@ class _Rewired(Resumed):
     There are none before position `first`.
     """
 
-    def __init__(self, graph: Graph, corrupted: Trace, first: int, kept: Array) -> None:
+    def __init__(self, graph: Graph, corrupted: Recording, first: int, kept: Array) -> None:
         super().__init__(corrupted, slice(None), range(first, len(corrupted.positions)))
         self._graph, self._kept = graph, kept
         self._corrupted = {name: x[:, first:] for name, x in corrupted.kept.items()}

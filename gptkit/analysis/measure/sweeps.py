@@ -8,7 +8,7 @@ from itertools import chain, starmap
 import numpy as np
 
 from gptkit.analysis.measure.patching import Run, Swap, final_states
-from gptkit.analysis.measure.trace import Network, Trace, prompt_batches
+from gptkit.analysis.measure.recording import Network, Recording, prompt_batches
 from gptkit.analysis.task import Task
 from gptkit.architecture.activations import in_blocks, residual_stream
 from gptkit.architecture.config import Config
@@ -93,7 +93,11 @@ class _Sweep:
 
     def run(self) -> Swept:
         starts = [self._starts(n) for n in range(len(self.task))]
-        steps = ((n, trace, row, start) for n, trace, row in self._traced() for start in starts[n])
+        steps = (
+            (n, recording, row, start)
+            for n, recording, row in self._recorded()
+            for start in starts[n]
+        )
         tracked = track(steps, "Patching", sum(map(len, starts)))
         runs = chain.from_iterable(starmap(self._runs, tracked))
         for run, state in final_states(self.network, runs):
@@ -106,30 +110,33 @@ class _Sweep:
         first = 0 if self.ablate else self.task.first(n)
         return range(first, first + 1 if self.by_head else len(self.task.clean[n]))
 
-    def _traced(self) -> Iterator[tuple[int, Trace, int]]:
-        """Each prompt's number, its trace, and its row there. Clean twins are the later half."""
+    def _recorded(self) -> Iterator[tuple[int, Recording, int]]:
+        """Each prompt's number, recording and row there. Clean twins are the later half."""
         task = self.task
         groups = prompt_batches(task.clean)
         sides = [task.clean] if self.ablate else [task.corrupted, task.clean]
         for batch in groups:
             prompts = [side[n] for side in sides for n in batch]
-            trace = Trace(self.network, prompts, [*self.names, *self.stream])
-            finals = trace.final.reshape(len(sides), len(batch), -1)
+            recording = Recording(self.network, prompts, [*self.names, *self.stream])
+            finals = recording.final.reshape(len(sides), len(batch), -1)
             differences = self.network.logit_difference(finals, self.directions[batch])
             self.plain[batch], self.clean[batch] = differences[0], differences[-1]
             self.patched[batch] = differences[0, :, None, None]
             if batch is groups[-1]:
                 task.check_gap(self.clean, None if self.ablate else self.plain)
-            yield from ((n, trace, row) for row, n in enumerate(batch))
+            yield from ((n, recording, row) for row, n in enumerate(batch))
 
-    def _runs(self, n: int, trace: Trace, row: int, start: int) -> Iterator[Run]:
+    def _runs(self, n: int, recording: Recording, row: int, start: int) -> Iterator[Run]:
         for layer, name in enumerate(self.names):
-            new, old = self._replacement(name, trace, row)[start:], trace.own(name, row)[start:]
+            new, old = (
+                self._replacement(name, recording, row)[start:],
+                recording.own(name, row)[start:],
+            )
             first = layer  # the first block that changes
             swaps: dict[int, list[Swap]] = {}  # by the run's column in the grid
             if self.receivers:
                 first = min((block for block, _, _ in self.receivers if block > layer), default=0)
-                swaps = self._paths(trace, row, layer, new - old) if first else {}
+                swaps = self._paths(recording, row, layer, new - old) if first else {}
             elif self.by_head:
                 heads = (_columns(self.config, head) for head in range(self.config.n_head))
                 swaps = {head: [Swap(name, new[:, at], at)] for head, at in enumerate(heads)}
@@ -138,23 +145,25 @@ class _Sweep:
                 swaps = {-len(new): [Swap(name, new[:1], slice(None))]}
             first = min(first, self.config.n_layer - 1)
             for column, own in swaps.items():
-                yield Run(trace, row, first, start, own, (n, layer, column))
+                yield Run(recording, row, first, start, own, (n, layer, column))
 
-    def _replacement(self, name: str, trace: Trace, row: int) -> Array:
+    def _replacement(self, name: str, recording: Recording, row: int) -> Array:
         """[tokens, features]"""
         if self.ablate == "zero":
-            return np.zeros_like(trace.own(name, row))
+            return np.zeros_like(recording.own(name, row))
         if self.ablate == "mean":
-            return self.means.at(name, trace.lengths[row])
-        return trace.own(name, row + len(trace.lengths) // 2)
+            return self.means.at(name, recording.lengths[row])
+        return recording.own(name, row + len(recording.lengths) // 2)
 
-    def _paths(self, trace: Trace, row: int, layer: int, change: Array) -> dict[int, list[Swap]]:
+    def _paths(
+        self, recording: Recording, row: int, layer: int, change: Array
+    ) -> dict[int, list[Swap]]:
         """For each head, let only the receivers see its part of a `change` in the block's z."""
         ops = self.network.ops
         written = ops.linear_by_head(f"h.{layer}.attn.c_proj", change).swapaxes(0, 1)
         changed = []  # an activation, its values [senders, tokens, features], and their columns
         for block in {block for block, _, _ in self.receivers if block > layer}:
-            seen = trace.own(self.stream[block], row)[-len(change) :] + written
+            seen = recording.own(self.stream[block], row)[-len(change) :] + written
             if block == self.config.n_layer:
                 changed.append((self.stream[block], seen, slice(None)))
                 continue
@@ -183,11 +192,11 @@ class _Means:
         self._counts = np.zeros((max(map(len, prompts)), 1), np.float32)
         self._sums: dict[str, Array] = {}
         for batch in track(prompt_batches(prompts), "Taking means"):
-            trace = Trace(network, [prompts[n] for n in batch], names)
-            for row, length in enumerate(trace.lengths):
+            recording = Recording(network, [prompts[n] for n in batch], names)
+            for row, length in enumerate(recording.lengths):
                 self._counts[self._places(length)] += 1
                 for name in names:
-                    own = trace.own(name, row)
+                    own = recording.own(name, row)
                     if name not in self._sums:
                         self._sums[name] = np.zeros((len(self._counts), own.shape[1]), np.float32)
                     self._sums[name][self._places(length)] += own

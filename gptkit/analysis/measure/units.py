@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gptkit.analysis.measure.recording import Network
 from gptkit.analysis.measure.sae import SAE
-from gptkit.analysis.measure.trace import Network
 from gptkit.analysis.weights import unembedding
 from gptkit.architecture import activations
 from gptkit.base.arrays import Array

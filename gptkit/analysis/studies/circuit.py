@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from gptkit.analysis.figures.circuit import circuit_figure
 from gptkit.analysis.measure.edge_scores import Scores, score_edges
 from gptkit.analysis.measure.edges import Edge, Graph
+from gptkit.analysis.measure.recording import Network
 from gptkit.analysis.measure.rewiring import with_strongest
-from gptkit.analysis.measure.trace import Network
 from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.analysis.pairs import UTF8, Data, PairColumns
 from gptkit.analysis.result import Result

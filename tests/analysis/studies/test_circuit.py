@@ -9,7 +9,7 @@ import torch
 
 from gptkit import GptkitError, analysis
 from gptkit.analysis.figures import circuit as figure
-from gptkit.analysis.measure import trace
+from gptkit.analysis.measure import recording
 from gptkit.analysis.measure.edges import Edge, Graph
 from tests.edges import CLEAN, CORRUPTED, TOKENS, encoded, run_by_edges
 
@@ -40,7 +40,7 @@ def by_autograd(reference, clean, corrupted, difference, steps):
 
 
 def test_every_edges_score_matches_autograd(each_family, monkeypatch):
-    monkeypatch.setattr(trace, "_TOKENS_AT_ONCE", 10)  # a padded batch of two, and one more
+    monkeypatch.setattr(recording, "_TOKENS_AT_ONCE", 10)  # a padded batch of two, and one more
     model = each_family.model
     count = EDGES[model.config.model_type]
     result = analysis.circuit(CLEAN, CORRUPTED, model, **TOKENS, edges=count, steps=2)

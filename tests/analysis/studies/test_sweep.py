@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.inside import ioi
 from gptkit import GptkitError, analysis
-from gptkit.analysis.measure import patching, trace
+from gptkit.analysis.measure import patching, recording
 from tests.edges import CLEAN, CORRUPTED, TOKENS, encoded, run_by_edges, ungrouped
 from tests.hooks import run_hooked
 
@@ -61,7 +61,7 @@ def test_every_cell_of_every_pair_matches_hooks(each_family, target):
 def test_batching_changes_nothing(tiny, monkeypatch):
     whole = analysis.patch(CLEAN, CORRUPTED, tiny.model, target="mlp", **TOKENS)
     monkeypatch.setattr(patching, "_ROWS_AT_ONCE", 5)
-    monkeypatch.setattr(trace, "_TOKENS_AT_ONCE", 1)
+    monkeypatch.setattr(recording, "_TOKENS_AT_ONCE", 1)
     apart = analysis.patch(CLEAN, CORRUPTED, tiny.model, target="mlp", **TOKENS)
     np.testing.assert_allclose(apart.each.patched, whole.each.patched, atol=1e-4)
 

@@ -49,7 +49,7 @@ class Network:
         return difference
 
 
-class Trace(NumpyOps):
+class Recording(NumpyOps):
     """A batch of prompts, run once. Shorter ones are padded at the end, which nothing sees."""
 
     def __init__(self, network: Network, prompts: Sequence[list[int]], keep: Iterable[str]) -> None:
@@ -88,11 +88,11 @@ class Trace(NumpyOps):
 
 
 class Resumed(NumpyOps):
-    """For later `positions` of some `prompts` of a trace, whose own run is seen before them."""
+    """For later `positions` of some `prompts` of a recording, whose own run is seen before them."""
 
-    def __init__(self, trace: Trace, prompts: int | slice, positions: range) -> None:
-        super().__init__(trace.config, trace.weights, positions)
-        self._past, self._before = trace.past, np.s_[prompts, :, : positions.start]
+    def __init__(self, recording: Recording, prompts: int | slice, positions: range) -> None:
+        super().__init__(recording.config, recording.weights, positions)
+        self._past, self._before = recording.past, np.s_[prompts, :, : positions.start]
 
     def remember(self, layer: int, k: Array, v: Array) -> tuple[Array, Array]:
         known = (past[self._before] for past in self._past[layer])
@@ -104,5 +104,5 @@ class Resumed(NumpyOps):
 
 
 def prompt_batches(prompts: Sequence[list[int]]) -> list[list[int]]:
-    """The prompts' numbers, as many at a time as a trace should hold."""
+    """The prompts' numbers, as many at a time as a recording should hold."""
     return list(batches(range(len(prompts)), lambda n: len(prompts[n]), _TOKENS_AT_ONCE))
