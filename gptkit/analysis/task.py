@@ -122,7 +122,7 @@ class Asked:
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class EncodedTask:
     """Token ids. A pair's two prompts are of one length, and differ."""
 
     model: Model
@@ -216,7 +216,7 @@ class Task:
 
 def encode_task(
     model: Model, asked: Asked, study: str, max_tokens: int, passes: Callable[[int, int], float]
-) -> Task:
+) -> EncodedTask:
     """Check it all before any work.
 
     `passes(length, first)` is how many tokens go through the model for a prompt of that length,
@@ -260,7 +260,7 @@ def encode_task(
                     "default, each is its prompt's likeliest next token. Name two different "
                     "tokens with --answer and --foil."
                 )
-    task = Task(model, clean, corrupted, answers, foils)
+    task = EncodedTask(model, clean, corrupted, answers, foils)
     unseen = unseen_notes(count_unseen(asked.clean + asked.corrupted))
     for note in unseen:
         log.warning("%s", note)  # now too, since the result may be an hour away
@@ -273,7 +273,7 @@ def _token_id(model: Model, role: str, given: str | TokenId | None) -> int | Non
     return None if given is None else one_token(model, role, given)
 
 
-def _missing_space(task: Task) -> list[str]:
+def _missing_space(task: EncodedTask) -> list[str]:
     """A note if a word seems to lack its space, which makes it another token."""
     tokenizer = task.model.tokenizer
     for ids, *chosen in zip(task.clean, task.answers, task.foils, strict=True):

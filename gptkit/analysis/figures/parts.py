@@ -27,7 +27,7 @@ _CELL = (0.46, 0.27)  # inches
 
 
 @dataclass(frozen=True, eq=False)
-class Parts:
+class PartGrid:
     """`values` is [prompts, layers, rows]."""
 
     values: Array
@@ -37,7 +37,7 @@ class Parts:
 
 
 def parts_figure(
-    title: str, measure: str, parts: Parts, names: Sequence[str], strongest: Array
+    title: str, measure: str, parts: PartGrid, names: Sequence[str], strongest: Array
 ) -> Figure:
     """`strongest` [prompts, parts] holds the values of those in `names`."""
     mean = parts.values.mean(0)

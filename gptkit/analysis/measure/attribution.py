@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptkit.analysis.measure.recording import Network, prompt_batches
-from gptkit.analysis.task import Task
+from gptkit.analysis.task import EncodedTask
 from gptkit.architecture.activations import in_blocks, residual_stream
 from gptkit.base.arrays import Array
 from gptkit.base.progress import track
@@ -27,7 +27,7 @@ class Shares:
     total: Array  # from the model's own logits
 
 
-def direct_shares(task: Task) -> Shares:
+def direct_shares(task: EncodedTask) -> Shares:
     model, directions = task.model, task.directions
     config, network = model.config, Network.of(model)
     z, mlp = in_blocks(config, "attn.hook_z"), in_blocks(config, "hook_mlp_out")

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gptkit.analysis.measure.edges import Graph, by_receiver, written
+from gptkit.analysis.measure.edges import EdgeGraph, by_receiver, written
 from gptkit.analysis.measure.recording import Network, Recording, prompt_batches
-from gptkit.analysis.task import Task
+from gptkit.analysis.task import EncodedTask
 from gptkit.architecture.block import block, final_norm
 from gptkit.architecture.tape import Tape
 from gptkit.base.arrays import Array
@@ -34,7 +34,7 @@ class Scores:
     senders: Array  # [pairs, senders]: the sum of each one's edges
 
 
-def score_edges(network: Network, graph: Graph, task: Task, steps: int) -> Scores:
+def score_edges(network: Network, graph: EdgeGraph, task: EncodedTask, steps: int) -> Scores:
     """`network` must be ungrouped."""
     count, directions = len(task), task.directions
     ends, senders = np.empty((2, count)), np.empty((count, len(graph.senders)))
@@ -59,7 +59,7 @@ def score_edges(network: Network, graph: Graph, task: Task, steps: int) -> Score
 
 def _score_batch(
     network: Network,
-    graph: Graph,
+    graph: EdgeGraph,
     clean: Recording,
     corrupted: Recording,
     directions: Array,
@@ -78,9 +78,9 @@ def _score_batch(
     for step in range(steps):
         x = corrupted.kept[embeddings] + (step + 0.5) / steps * gaps[embeddings]
         for norm, gradients in _Receivers(network, x.shape[1], first).gradients(x, at_ends):
-            reading = graph.readings[norm]
+            readers = graph.readers[norm]
             flat = gradients.reshape(len(gradients), batch, -1).swapaxes(0, 1)
-            scores[:, reading.rows, : reading.senders] += flat @ changes[..., : reading.senders]
+            scores[:, readers.rows, : readers.senders] += flat @ changes[..., : readers.senders]
     return scores / steps
 
 

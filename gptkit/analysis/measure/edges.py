@@ -27,7 +27,7 @@ class Edge(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class Readers:
     """The receivers behind one norm."""
 
     activation: str  # the norm's input
@@ -35,14 +35,14 @@ class Reading:
     senders: int  # the first so many come before them
 
 
-class Graph:
+class EdgeGraph:
     """Values for the edges are matrices [receivers, senders]."""
 
     def __init__(self, config: Config) -> None:
         self.senders: list[str] = []
         self.receivers: list[tuple[str, str]] = []  # the part, and `q`, `k` or `v` for a head
         self.writings: dict[str, slice] = {}  # of the senders, by the activation that holds them
-        self.readings: dict[str, Reading] = {}  # by the norm's name
+        self.readers: dict[str, Readers] = {}  # by the norm's name
         self._write("blocks.0.hook_resid_pre", [EMBEDDINGS])
         for layer in range(config.n_layer):
             at, mlp = f"blocks.{layer}", f"MLP {layer}"
@@ -58,13 +58,13 @@ class Graph:
         self._read("ln_f", f"blocks.{config.n_layer - 1}.hook_resid_post", [(LOGITS, "")])
 
         self.exists = np.zeros((len(self.receivers), len(self.senders)), bool)
-        for reading in self.readings.values():
-            self.exists[reading.rows, : reading.senders] = True
+        for readers in self.readers.values():
+            self.exists[readers.rows, : readers.senders] = True
 
     @property
     def activations(self) -> list[str]:
         """All that are written or read."""
-        return [*self.writings, *(reading.activation for reading in self.readings.values())]
+        return [*self.writings, *(readers.activation for readers in self.readers.values())]
 
     def of_heads(self, values: Array) -> Array:
         """[..., senders] -> [..., layers, heads]"""
@@ -77,7 +77,7 @@ class Graph:
 
     def _read(self, norm: str, activation: str, receivers: list[tuple[str, str]]) -> None:
         rows = slice(len(self.receivers), len(self.receivers) + len(receivers))
-        self.readings[norm] = Reading(activation, rows, len(self.senders))
+        self.readers[norm] = Readers(activation, rows, len(self.senders))
         self.receivers += receivers
 
 

@@ -29,7 +29,7 @@ class Swap:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class PatchedRun:
     """A prompt of `recording`, in which nothing changes below block `layer` or before `start`.
 
     The recording must have kept that block's `hook_resid_pre`.
@@ -47,7 +47,9 @@ class Run:
         return int(self.recording.lengths[self.prompt]) - self.start
 
 
-def final_states(network: Network, runs: Iterable[Run]) -> Iterator[tuple[Run, Array]]:
+def final_states(
+    network: Network, runs: Iterable[PatchedRun]
+) -> Iterator[tuple[PatchedRun, Array]]:
     """Each run, with its last position's final state [width]. Runs are taken as they are needed."""
     batch, rows = [], 0
     for run in runs:
@@ -59,8 +61,8 @@ def final_states(network: Network, runs: Iterable[Run]) -> Iterator[tuple[Run, A
     yield from _finish(network, batch)
 
 
-def _finish(network: Network, runs: list[Run]) -> Iterable[tuple[Run, Array]]:
-    states: dict[Run, Array] = {}  # [tokens from its start on, width]
+def _finish(network: Network, runs: list[PatchedRun]) -> Iterable[tuple[PatchedRun, Array]]:
+    states: dict[PatchedRun, Array] = {}  # [tokens from its start on, width]
     for layer in range(network.config.n_layer):
         for run in runs:
             if run.layer == layer:
@@ -76,7 +78,7 @@ def _finish(network: Network, runs: list[Run]) -> Iterable[tuple[Run, Array]]:
 class _SideBySide(NumpyOps):
     """All runs' tokens as the rows of one matrix. Only attention takes them apart."""
 
-    def __init__(self, network: Network, runs: list[Run]) -> None:
+    def __init__(self, network: Network, runs: list[PatchedRun]) -> None:
         super().__init__(network.config, network.weights)
         self._runs = runs
         self._last_rows = np.cumsum([run.tokens for run in runs]) - 1

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gptkit.analysis.measure.edges import Graph, by_receiver, written
+from gptkit.analysis.measure.edges import EdgeGraph, by_receiver, written
 from gptkit.analysis.measure.recording import Network, Recording, Resumed, prompt_batches
-from gptkit.analysis.task import Task
+from gptkit.analysis.task import EncodedTask
 from gptkit.architecture.block import transformer
 from gptkit.base.arrays import Array
 from gptkit.base.progress import track
 
 
 def with_strongest(
-    network: Network, graph: Graph, task: Task, ranks: Array, sizes: Sequence[int]
+    network: Network, graph: EdgeGraph, task: EncodedTask, ranks: Array, sizes: Sequence[int]
 ) -> Array:
     """[pairs, sizes]: logit differences, with the edges whose `ranks` are below each size."""
     differences, directions = np.empty((len(task), len(sizes))), task.directions
@@ -37,7 +37,7 @@ class _Rewired(Resumed):
     There are none before position `first`.
     """
 
-    def __init__(self, graph: Graph, corrupted: Recording, first: int, kept: Array) -> None:
+    def __init__(self, graph: EdgeGraph, corrupted: Recording, first: int, kept: Array) -> None:
         super().__init__(corrupted, slice(None), range(first, len(corrupted.positions)))
         self._graph, self._kept = graph, kept
         self._corrupted = {name: x[:, first:] for name, x in corrupted.kept.items()}
@@ -51,10 +51,10 @@ class _Rewired(Resumed):
 
     def norm(self, name: str, x: Array) -> Array:
         """In place of `x`, an input for each receiver: [receivers, batch, t, width] for heads."""
-        reading = self._graph.readings[name]
-        kept = self._kept[reading.rows, : reading.senders].astype(np.float32)
-        inputs = np.tensordot(kept, self._changes[: reading.senders], 1)
-        inputs += self._corrupted[reading.activation]
+        readers = self._graph.readers[name]
+        kept = self._kept[readers.rows, : readers.senders].astype(np.float32)
+        inputs = np.tensordot(kept, self._changes[: readers.senders], 1)
+        inputs += self._corrupted[readers.activation]
         return super().norm(name, inputs if name.endswith("ln_1") else inputs[0])
 
     def linear(self, name: str, x: Array) -> Array:

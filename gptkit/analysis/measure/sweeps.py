@@ -7,9 +7,9 @@ from itertools import chain, starmap
 
 import numpy as np
 
-from gptkit.analysis.measure.patching import Run, Swap, final_states
+from gptkit.analysis.measure.patching import PatchedRun, Swap, final_states
 from gptkit.analysis.measure.recording import Network, Recording, prompt_batches
-from gptkit.analysis.task import Task
+from gptkit.analysis.task import EncodedTask
 from gptkit.architecture.activations import in_blocks, residual_stream
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
@@ -68,7 +68,7 @@ def read_receivers(config: Config, names: Sequence[str]) -> list[Receiver]:
 
 
 def sweep(
-    task: Task, target: str, ablate: str | None = None, receivers: Sequence[Receiver] = ()
+    task: EncodedTask, target: str, ablate: str | None = None, receivers: Sequence[Receiver] = ()
 ) -> Swept:
     """Put clean values into the corrupted prompts, or else `ablate` them in the clean ones."""
     return _Sweep(task, target, ablate, receivers).run()
@@ -76,7 +76,7 @@ def sweep(
 
 class _Sweep:
     def __init__(
-        self, task: Task, target: str, ablate: str | None, receivers: Sequence[Receiver]
+        self, task: EncodedTask, target: str, ablate: str | None, receivers: Sequence[Receiver]
     ) -> None:
         network = Network.of(task.model)
         self.network = network.ungrouped() if receivers or target in ("keys", "values") else network
@@ -126,7 +126,7 @@ class _Sweep:
                 task.check_gap(self.clean, None if self.ablate else self.plain)
             yield from ((n, recording, row) for row, n in enumerate(batch))
 
-    def _runs(self, n: int, recording: Recording, row: int, start: int) -> Iterator[Run]:
+    def _runs(self, n: int, recording: Recording, row: int, start: int) -> Iterator[PatchedRun]:
         for layer, name in enumerate(self.names):
             new, old = (
                 self._replacement(name, recording, row)[start:],
@@ -145,7 +145,7 @@ class _Sweep:
                 swaps = {-len(new): [Swap(name, new[:1], slice(None))]}
             first = min(first, self.config.n_layer - 1)
             for column, own in swaps.items():
-                yield Run(recording, row, first, start, own, (n, layer, column))
+                yield PatchedRun(recording, row, first, start, own, (n, layer, column))
 
     def _replacement(self, name: str, recording: Recording, row: int) -> Array:
         """[tokens, features]"""

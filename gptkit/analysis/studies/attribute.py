@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from gptkit.analysis.figures.parts import STRONGEST, Parts, parts_figure
+from gptkit.analysis.figures.parts import STRONGEST, PartGrid, parts_figure
 from gptkit.analysis.measure.attribution import Shares, direct_shares
 from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.analysis.pairs import UTF8, Data, PairColumns
@@ -93,7 +93,7 @@ class Attribution(Result):
     def _draw(self) -> Figure:
         each, (names, values) = self.each, self._parts()
         grid = np.concatenate([each.heads, each.mlps[..., None]], axis=-1)
-        parts = Parts(grid, [*map(str, range(each.heads.shape[2])), "MLP"], "Block", "Head")
+        parts = PartGrid(grid, [*map(str, range(each.heads.shape[2])), "MLP"], "Block", "Head")
         title = f"{self.title}: {self._caption}, {self.total:+z.2f} in all"
         strongest = names[:STRONGEST], values[:, :STRONGEST]
         return parts_figure(title, "Logit difference", parts, *strongest)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from gptkit.analysis.figures.circuit import circuit_figure
 from gptkit.analysis.measure.edge_scores import Scores, score_edges
-from gptkit.analysis.measure.edges import Edge, Graph
+from gptkit.analysis.measure.edges import Edge, EdgeGraph
 from gptkit.analysis.measure.recording import Network
 from gptkit.analysis.measure.rewiring import with_strongest
 from gptkit.analysis.origin import ModelLike, as_model
@@ -117,7 +117,7 @@ def circuit(
     asked = Asked.of(clean, corrupted, answer, foil, pairs, encoding, columns)
     asked.check_twins("A circuit")
     loaded = as_model(model)
-    graph = Graph(loaded.config)
+    graph = EdgeGraph(loaded.config)
     total = int(graph.exists.sum())
     chosen = [] if edges is None else [check_int("edges", edges, 1, total)]
     ladder = (digit * 10**power for power in range(1, len(str(total))) for digit in (1, 2, 5))
@@ -167,7 +167,7 @@ def _strongest(scores: Array) -> list[tuple[int, int]]:
     return sorted(cells, key=lambda at: -abs(scores[at]))
 
 
-def _edge(graph: Graph, scores: Scores, effect: float, flat: int) -> Edge:
+def _edge(graph: EdgeGraph, scores: Scores, effect: float, flat: int) -> Edge:
     at = receiver, sender = divmod(int(flat), len(graph.senders))
     deviation = None if scores.spread is None else float(scores.spread[at] / abs(effect))
     score = float(scores.edges[at] / effect)

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gptkit.analysis.figures.grid import LAYER_AXIS
-from gptkit.analysis.figures.parts import STRONGEST, Parts, parts_figure
+from gptkit.analysis.figures.parts import STRONGEST, PartGrid, parts_figure
 from gptkit.analysis.measure.sweeps import BY_HEAD, Swept
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Cell, Table
-from gptkit.analysis.task import Task, spread
+from gptkit.analysis.task import EncodedTask, spread
 from gptkit.base.arrays import Array
 
 _LEAST_ROWS = 32
@@ -51,7 +51,13 @@ class Sweep(Result):
 
     @classmethod
     def of(
-        cls, task: Task, swept: Swept, target: str, ablate: str | None, to: list[str], **source: Any
+        cls,
+        task: EncodedTask,
+        swept: Swept,
+        target: str,
+        ablate: str | None,
+        to: list[str],
+        **source: Any,
     ) -> "Sweep":
         ends = swept.clean, swept.corrupted
         notes = [task.summary(*ends), *task.cautions(*ends)]
@@ -156,10 +162,10 @@ class Sweep(Result):
             # Early positions in which nothing happens are the first to go.
             first = max(0, min(int(shares.any((0, 1)).argmax()), len(self.tokens) - _LEAST_ROWS))
             rows = [f"{token} {n}" for n, token in enumerate(self.tokens)]
-            parts = Parts(shares[..., first:], rows[first:], layers, "Position")
+            parts = PartGrid(shares[..., first:], rows[first:], layers, "Position")
             names = [f"{layers.split()[0]} {layer} at {n} {self.tokens[n]}" for layer, n in order]
         else:
-            parts = Parts(shares, list(map(str, range(shares.shape[2]))), layers, "Head")
+            parts = PartGrid(shares, list(map(str, range(shares.shape[2]))), layers, "Head")
             names = [f"{layer}.{head}" for layer, head in order]
         strongest = np.stack([shares[:, layer, n] for layer, n in order], axis=1)
         return parts_figure(self._caption, f"Share {self._measure}", parts, names, strongest)

@@ -10,7 +10,7 @@ import torch
 from gptkit import GptkitError, analysis
 from gptkit.analysis.figures import circuit as figure
 from gptkit.analysis.measure import recording
-from gptkit.analysis.measure.edges import Edge, Graph
+from gptkit.analysis.measure.edges import Edge, EdgeGraph
 from tests.edges import CLEAN, CORRUPTED, TOKENS, encoded, run_by_edges
 
 # 3 blocks of 4 heads. In a parallel block, the MLP does not read its own block's heads.
@@ -102,7 +102,7 @@ def test_a_crowded_graph_is_drawn_with_no_part_on_another():
 
 
 def test_gpt2_has_32491_edges(gpt2):
-    assert Graph(gpt2.config).exists.sum() == 32_491
+    assert EdgeGraph(gpt2.config).exists.sum() == 32_491
 
 
 @pytest.mark.slow
