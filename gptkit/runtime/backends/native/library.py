@@ -14,7 +14,8 @@ MOST_REPEATS, GUESSES = 32, 6
 
 NOT_BUILT = (
     "gptkit's own kernels were not built when it was installed. They need gcc or clang, on Linux "
-    "or macOS: install one, and then gptkit again."
+    "or macOS. Install one, and repeat gptkit's `pip install` with --force-reinstall --no-deps "
+    "--no-cache-dir."
 )
 
 

@@ -77,28 +77,31 @@ class Machine:
         self._run(self._target.kernel, self._address, first, end)
 
     def _grow_rows(self, count: int) -> None:
-        self._capacity = count
+        self._capacity = 0  # until C has the new addresses: Ctrl-C or a lack of memory may come
         self.arena = aligned((count, self.program.stride), np.float32)
         self.rows = np.empty((count, c.ROW_FIELDS), np.uint64)
         self._states = np.empty(count, np.int64)
         self._wanted = np.empty((count, c.WANTED_FIELDS), np.uint64)
         self._pass.arena, self._pass.rows = self.arena.ctypes.data, self.rows.ctypes.data
         self._pass.states, self._pass.wanted = self._states.ctypes.data, self._wanted.ctypes.data
+        self._capacity = count
 
     def _grow_scratch(self, places: int) -> None:
         """Each thread has room for the scores of some queries, or for what a shortlist needs."""
-        self._places = places
+        self._places = 0
         stride = round_up(max(c.QUERIES * places, 2 * self._target.tokens), TILE)
         self._scratch = aligned((self._target.threads, stride), np.float32)
         self._pass.scratch, self._pass.scratch_stride = self._scratch.ctypes.data, stride
+        self._places = places
 
     def _grow_shortlists(self, count: int) -> None:
-        self._shortlists = count
+        self._shortlists = 0
         self.shortlist_logits = np.empty((count, c.MAX_TOP), np.float32)
         self.shortlist_tokens = np.empty((count, c.MAX_TOP), np.int32)
         self._sums = aligned((count, round_up(self._target.config.vocab_size, TILE)), np.int32)
         arrays = self.shortlist_logits, self.shortlist_tokens, self._sums
         self._shortlist_places = list(zip(*map(row_addresses, arrays), strict=True))
+        self._shortlists = count
 
 
 def aligned(shape: tuple[int, ...], dtype: type[np.generic]) -> Array:

@@ -30,8 +30,8 @@ def packed_weights(bundle: Bundle, twin: bool) -> Mapping[str, Array]:
     try:
         with folder_made(path.parent):
             index = write_weights(path, _packed(bundle, twin))
-        cache.remember(key, (_version(path), index))
-        mapped = _mapped(path, _version(path), index)
+        cache.remember(key, (_version(path, index), index))
+        mapped = _mapped(path, _version(path, index), index)
     except (WriteError, OSError, ValueError) as error:
         log.info("The packed weights stay in memory, since the cache cannot hold them. %s", error)
         return {name: np.ascontiguousarray(tensor) for name, tensor in _packed(bundle, twin)}
@@ -48,9 +48,9 @@ def _packed(bundle: Bundle, twin: bool) -> Tensors:
     bundle.check_unchanged()  # or a mix of two models would be kept
 
 
-def _mapped(path: Path, version: list[int], index: Index) -> dict[str, Array]:
+def _mapped(path: Path, version: list[object], index: Index) -> dict[str, Array]:
     """NumPy refuses a tensor that would reach outside the file."""
-    if version != _version(path):
+    if version != _version(path, index):
         raise ValueError("It was changed meanwhile.")
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -62,6 +62,7 @@ def _mapped(path: Path, version: list[int], index: Index) -> dict[str, Array]:
     }
 
 
-def _version(path: Path) -> list[int]:
+def _version(path: Path, index: Index) -> list[object]:
+    """It covers the index too, since NumPy would follow a negative offset out of the file."""
     found = path.stat()
-    return [found.st_size, found.st_mtime_ns]
+    return [found.st_size, found.st_mtime_ns, cache.key_of(index)]

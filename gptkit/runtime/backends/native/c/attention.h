@@ -91,7 +91,7 @@ INLINE void weigh(int count, const Queries *queries, int cold) {
             int seen = (int)queries->rows[n]->place + 1 - block * TILE;
             for (int i = 0; i < TILE; i++) { // what it cannot see may have a step that is a NaN
                 float weight = queries->weights[n][block * TILE + i], scaled = weight * steps[i];
-                weights[n][i] = (i < seen) & (weight != 0) ? scaled : 0.0f;
+                weights[n][i] = ((i < seen) & (weight != 0)) ? scaled : 0.0f;
             }
         }
         for (int at = 0; at < padded / LANES; at += 2) {
