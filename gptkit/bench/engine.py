@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import onnxruntime
-
 from gptkit.base.arrays import Array
 from gptkit.loading import load
 
@@ -31,4 +29,6 @@ class Engine:
 
     def version(self) -> str:
         """Of ONNX Runtime, which may differ from one environment to the next."""
-        return str(onnxruntime.__version__)
+        from gptkit.runtime.backends.ort import providers  # which int8 does not wait for
+
+        return providers.ORT_VERSION

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gptkit.base.arrays import Array
 from gptkit.bench.worker import Worker
 from gptkit.bundle import Bundle
 from gptkit.runtime.decoding.samples import sample_windows
@@ -14,6 +15,11 @@ _DECODED_TOKENS = 16
 # precision: (most KL, least top-1 agreement). Well clear of what its rounding costs, so that only
 # a fault crosses them.
 _BOUNDS = {"fp32": (1e-4, 0.9), "fp16": (0.01, 0.75), "int8": (0.05, 0.6), "int4": (0.5, 0.3)}
+
+
+def is_near(expected: Array, logits: Array, precision: str) -> bool:
+    """For too few positions to count how often the likeliest tokens agree."""
+    return compare(expected, logits).kl <= _BOUNDS[precision][0]
 
 
 def is_sound(found: Fidelity, precision: str) -> bool:

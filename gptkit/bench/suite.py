@@ -17,6 +17,7 @@ from gptkit.bundle import Bundle
 from gptkit.bundle.location import ModelName, locate
 from gptkit.bundle.manifest import is_bundle
 from gptkit.export.first_use import open_bundle
+from gptkit.runtime.backends.choice import NATIVE, check_provider
 from gptkit.runtime.backends.ort import providers
 from gptkit.runtime.cores import MAX_THREADS
 
@@ -84,22 +85,23 @@ def benchmark(
     precisions = precisions or ([base.precision] if given else PRECISIONS)
     reference = cache(lambda: Reference(base, settings.threads))
 
-    found: dict[str, providers.Provider] = {}
-    for name in dict.fromkeys(names or [*providers.table(), *providers.installed()]):
+    found: dict[str, Sequence[str]] = {}
+    for name in dict.fromkeys(names or [*providers.table(), *providers.installed(), NATIVE]):
         try:
-            provider = providers.find(name)
-            found[provider.name] = provider
+            found |= _precisions_of(name)
         except GptkitError as error:
             yield Result(name, None, "skipped", str(error))
 
-    for name, provider in found.items():
+    for name, runs in found.items():
         for precision in dict.fromkeys(precisions):
-            if precision not in provider.forms:
-                reason = f"The {name} provider runs only {' and '.join(provider.forms)}."
+            if precision not in runs:
+                reason = f"The {name} provider runs only {' and '.join(runs)}."
                 yield Result(name, precision, "skipped", reason)
                 continue
             try:
                 bundle = open_bundle(model, precision)
+                if name == NATIVE and not (names or bundle.in_integers or bundle.has_twin):
+                    raise GptkitError("With no draft model, floats run just as they do on cpu.")
                 log.info("Timing %s in %s.", name, precision)
                 yield _measure(bundle, name, reference(), settings)
             except GptkitError as error:
@@ -112,6 +114,15 @@ def start_engine(
     arguments = {"path": str(bundle.folder), "provider": provider}
     options = {"threads": threads, "speculate": speculate}
     return Worker("gptkit.bench.engine:Engine", arguments | options, python)
+
+
+def _precisions_of(name: str) -> dict[str, Sequence[str]]:
+    """Under the provider's short name. One that is not installed is refused."""
+    if name == NATIVE:
+        check_provider(name)
+        return {name: PRECISIONS}
+    provider = providers.find(name)
+    return {provider.name: list(provider.forms)}
 
 
 def _short_prompt(context: int) -> int:

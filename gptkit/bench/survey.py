@@ -9,9 +9,12 @@ import tokenizers
 
 from gptkit.architecture.config import Config
 from gptkit.base.errors import GptkitError
+from gptkit.bench.reference import is_near
 from gptkit.bundle import Bundle
 from gptkit.export.build import build_bundle
 from gptkit.export.checkpoint.model import Checkpoint
+from gptkit.runtime.backends.choice import CPU, NATIVE, best, choose
+from gptkit.runtime.backends.native import kernels, library
 from gptkit.runtime.backends.ort import providers, trial
 from gptkit.runtime.backends.ort.backend import OrtBackend
 from gptkit.runtime.cores import usable_cores
@@ -25,6 +28,7 @@ class Status:
     note: str  # why it does not work, or how to get it
     graph: str | None = None
     node_share: float | None = None  # the part of the graph's nodes that it takes
+    instruction_set: str | None = None  # of the native kernels
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,25 @@ def survey(bundle: Bundle | None) -> Survey:
             return survey(Bundle(Path(folder)))
     threads = usable_cores()
     names = dict.fromkeys([*providers.table(), *providers.installed()])
-    statuses = [_status(bundle, name, threads) for name in names]
-    return Survey(statuses, *trial.best(bundle, threads, again=True), providers.package_clash())
+    statuses = [*(_status(bundle, name, threads) for name in names), _native(bundle, threads)]
+    return Survey(statuses, *best(bundle, threads, again=True), providers.package_clash())
+
+
+def _native(bundle: Bundle, threads: int) -> Status:
+    """Choosing a kernel tests it, which is all that can be done with a bundle of floats."""
+    if not library.is_built():
+        return Status(NATIVE, False, False, library.NOT_BUILT)
+    try:
+        kernel = kernels.chosen()
+        if bundle.in_integers:
+            backends = (choose(bundle, name, threads) for name in (CPU, NATIVE))
+            expected, logits = (trial.try_out(backend)[0] for backend in backends)
+            if not is_near(expected, logits, bundle.precision):
+                return Status(NATIVE, True, False, "Its results disagree with the CPU's.")
+    except GptkitError as error:
+        return Status(NATIVE, True, False, str(error))
+    note = f"Runs int8, int4 and fp32's draft model, with its {kernel} kernel."
+    return Status(NATIVE, True, True, note, instruction_set=kernel)
 
 
 def _status(bundle: Bundle, name: str, threads: int) -> Status:

@@ -63,7 +63,7 @@ provider_option = click.option(
     default="auto",
     show_default=True,
     metavar="NAME",
-    help="auto, cpu, cuda, coreml or another that `gptkit providers` lists.",
+    help="auto, native, cpu, cuda, coreml or another that `gptkit providers` lists.",
 )
 _threads = partial(
     click.option,

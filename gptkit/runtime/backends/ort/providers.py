@@ -12,6 +12,8 @@ from gptkit.bundle import Bundle
 from gptkit.graphs.spec import Form, plain_form
 from gptkit.runtime.backends.ort.coreml import compiled_copy
 
+ORT_VERSION: str = ort.__version__
+
 _SUFFIX = "ExecutionProvider"
 _REPLACE = "pip uninstall -y onnxruntime && pip install"
 _FOR_CUDA = '"onnxruntime-gpu[cuda,cudnn]"'  # without the extras, CUDA's libraries are missing
@@ -119,7 +121,8 @@ def find(name: str) -> Provider:
     short, known = _short(str(name)), table()
     if short in _built():
         return known.get(short) or Provider(_built()[short], {"fp32": Form.PORTABLE})
-    way_out = f"To get it: {known[short].install}" if short in known else "Check its name."
+    unknown = "Check its name: there are also auto and native."
+    way_out = f"To get it: {known[short].install}" if short in known else unknown
     raise GptkitError(
         f"The provider {name!r} is not in this ONNX Runtime, which has "
         f"{', '.join(installed())}. {package_clash() or way_out}"
