@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Modules are compiled as they are first imported. Unless that is kept, each test's process repeats it.
 unexport PYTHONDONTWRITEBYTECODE
+KERNELS := gptkit/runtime/backends/native/c
+# Installing compiles the kernels, so it is repeated when they change.
+INSTALLED := setup.cfg setup.py $(wildcard $(KERNELS)/*)
 
-.PHONY: demo test test-interop test-slow lint docs browser clean
+.PHONY: demo test test-interop test-slow test-sanitizers lint docs browser clean
 
 demo: .venv/base.stamp
 	$(BIN)/gptkit generate "The T in GPT stands for" -n 6
@@ -19,7 +22,12 @@ test-interop: .venv/dev.stamp
 test-slow: .venv/dev.stamp
 	$(BIN)/pytest -m slow $(ARGS)
 
+# The native tests, on kernels that were built with AddressSanitizer and UBSan.
+test-sanitizers: .venv/dev.stamp
+	$(BIN)/pytest -m interop tests/interop/test_sanitizers.py $(ARGS)
+
 lint: .venv/dev.stamp
+	$(CC) -std=gnu11 -Wall -Wextra -Werror -O1 -shared -fPIC -o .venv/lint.so $(KERNELS)/*.c
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -38,11 +46,11 @@ browser:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/base.stamp: setup.cfg | $(BIN)/python
+.venv/base.stamp: $(INSTALLED) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/dev.stamp: setup.cfg | $(BIN)/python
+.venv/dev.stamp: $(INSTALLED) | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@ .venv/base.stamp
 

@@ -1,5 +1,6 @@
 """Builds the native kernels. Without a compiler the install goes on, on ONNX Runtime alone."""
 
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -13,6 +14,9 @@ FLAGS = [
     *("-fno-math-errno", "-fno-trapping-math"),
 ]
 
+# A wheel serves every later Python, but for the free-threaded ones, which have no such tag.
+ABI3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
+
 # A plain library, which ctypes loads. It needs neither Python's headers nor one version of Python.
 KERNELS = Extension(
     "gptkit.runtime.backends.native._kernels",
@@ -21,9 +25,9 @@ KERNELS = Extension(
     extra_compile_args=FLAGS,
     extra_link_args=["-pthread"],
     libraries=["m"],
-    py_limited_api=True,
+    py_limited_api=ABI3,
     optional=True,
 )
 
 if __name__ == "__main__":
-    setup(ext_modules=[KERNELS], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+    setup(ext_modules=[KERNELS], options={"bdist_wheel": {"py_limited_api": ABI3 and "cp311"}})
