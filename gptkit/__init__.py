@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from gptkit.export.api import export_model
     from gptkit.loading import load
     from gptkit.runtime.edits import AddVector, Patch, ReplaceState, SilenceHead
+    from gptkit.runtime.hooks import Hook
     from gptkit.runtime.model import Model
 
 __all__ = [
     "AddVector",
     "GptkitError",
+    "Hook",
     "Model",
     "Patch",
     "ReplaceState",
@@ -30,6 +32,7 @@ _HOMES = {
     "Patch": "runtime.edits",
     "ReplaceState": "runtime.edits",
     "SilenceHead": "runtime.edits",
+    "Hook": "runtime.hooks",
     "Model": "runtime.model",
     "export_model": "export.api",
     "load": "loading",

@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+import numpy as np
+
 from gptkit.architecture.config import Config
+from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 
 FINAL = "ln_final.hook_out"
@@ -61,6 +64,17 @@ def features(config: Config) -> dict[str, tuple[int, ...]]:
 def is_map(name: str) -> bool:
     """Whether an activation is [heads, tokens, tokens attended to], not [tokens, ...]."""
     return name.endswith((SCORES, PATTERN))
+
+
+def hidden_value(name: str) -> float:
+    """What a map holds where a token does not look."""
+    return -np.inf if name.endswith(SCORES) else 0.0
+
+
+def is_valid(name: str, values: Array) -> Array:
+    """Whether an activation may hold each of `values`."""
+    valid: Array = np.isfinite(values) | (values == hidden_value(name))
+    return valid
 
 
 def shape_of(config: Config, name: str, tokens: int) -> tuple[int, ...]:

@@ -28,6 +28,7 @@ class OnnxOps(Ops[Value]):
         self.past = PASTS[self.graph.form](self.g, self.config, self.graph, self.dtype)
         self.chooses_rows = self.graph.form in (Form.FUSED, Form.PORTABLE)
         self._rows = self.past.tokens  # the first two axes of the values now being computed
+        self._z = self._parts = ""  # what `linear_by_head` last took and gave
 
     def tap(self, activation: str, x: Value) -> Value:
         g, shape = self.g, self._shape(activation)
@@ -39,6 +40,9 @@ class OnnxOps(Ops[Value]):
             keep, add = Tensor.edit(activation)
             kept = g.op("Where", g.input(keep, bool, shape), x, g.constant(0, self.dtype))
             x = g.op("Add", kept, g.input(add, self.dtype, shape))
+        if activation in self.graph.hooked:  # `stages.py` cuts the graph between these two nodes
+            g.output(Tensor.TO_HOOK + activation, g.op("Identity", x), self.dtype, shape)
+            x = g.op("Identity", g.input(Tensor.FROM_HOOK + activation, self.dtype, shape))
         name = always_captured(self.config).get(activation)
         if name == Tensor.FINAL_RESIDUAL and self.graph.form is Form.STANDARD:
             return x
@@ -122,11 +126,16 @@ class OnnxOps(Ops[Value]):
         g, config = self.g, self.config
         own = g.constant(np.repeat(np.eye(config.n_head), config.head_size, axis=1), self.dtype)
         apart = g.op("Mul", g.op("Unsqueeze", z, g.constant([2])), own)
-        return self.kernels.linear(name, apart, bias=False)
+        self._z, self._parts = z, self.kernels.linear(name, apart, bias=False)
+        return self._parts
 
     def sum_heads(self, name: str, parts: Value) -> Value:
-        total = self.g.op("ReduceSum", parts, self.g.constant([2]), keepdims=0)
-        return self.kernels.add_bias(name, total)
+        """The plain product, plus what the edits changed: each part alone is rounded otherwise."""
+        g, plain = self.g, self.linear(name, self._z)
+        if parts == self._parts:
+            return plain
+        change = g.op("ReduceSum", g.op("Sub", parts, self._parts), g.constant([2]), keepdims=0)
+        return g.op("Add", plain, change)
 
     @property
     def _positions(self) -> Value:

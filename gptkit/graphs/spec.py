@@ -28,13 +28,18 @@ class Graph:
     form: Form
     twin: bool = False
     captured: frozenset[str] = frozenset()  # besides `always_captured`
-    edited: frozenset[str] = frozenset()
+    edited: frozenset[str] = frozenset()  # by inputs of the graph
+    hooked: frozenset[str] = frozenset()  # by the host, between the graph's stages
     tokens: int = 0  # in a static graph, those of a pass
     capacity: int = 0  # and those of its cache
 
     @property
     def tapped(self) -> frozenset[str]:
-        return self.captured | self.edited
+        return self.captured | self.changed
+
+    @property
+    def changed(self) -> frozenset[str]:
+        return self.edited | self.hooked
 
     @property
     def name(self) -> str:
@@ -90,6 +95,7 @@ class Tensor:
     EMBEDDED = "inputs_embeds"  # in place of the ids, where the host looks them up
     LOGITS = "logits"
     FINAL_RESIDUAL = "final_residual"
+    TO_HOOK, FROM_HOOK = "to_hook.", "from_hook."  # each before an activation's name
 
     @staticmethod
     def past(layer: int) -> tuple[str, str]:

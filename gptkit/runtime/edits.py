@@ -16,17 +16,18 @@ from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
 from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
+from gptkit.runtime.hooks import Callback, Hook
 
 Indices = int | Sequence[int] | slice | None
 
 
 @dataclass(frozen=True, eq=False)
 class Patch:
-    """Set the activation `name` to `value`, or `add` that to it, at some positions and heads.
+    """Set the activation `name` to `value`, or `add` that to it, in a chosen part.
 
-    `value` is broadcast over the chosen part. An array for all positions or all heads, as
-    `forward` captures it, gives its chosen part, and leaves new tokens alone. A negative position
-    counts from the prompt's end.
+    `value` is broadcast over the chosen `positions`, `heads` and `neurons`, which are places on the
+    last axis. An array for all of them, as `forward` captures it, gives its chosen part, and leaves
+    new tokens alone. A negative position counts from the prompt's end.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Patch:
     positions: Indices = None
     heads: Indices = None
     add: bool = False
+    neurons: Indices = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,25 +64,29 @@ class SilenceHead:
     head: int
 
 
-Edit = Patch | AddVector | ReplaceState | SilenceHead
+Edit = Patch | Hook | AddVector | ReplaceState | SilenceHead
+Edits = Sequence[Edit]
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
-    """Any edit, checked and fitted to one text. An activation with no heads counts as one head."""
+class Assignment:
+    """A patch, checked and fitted to one text. An activation with no heads counts as one head."""
 
     name: str
     positions: Array | None  # None is all, now and later
     heads: Array
-    values: Array  # [positions, or 1 for all; heads; features, or 1 for all]
-    all_columns: bool
+    columns: Array | None  # on the last axis. None is all
+    values: Array  # [positions, or 1 for all; heads; columns, or 1 for all]
     add: bool
 
-    def from_position(self, start: int) -> "Change":
+    def from_position(self, start: int) -> "Assignment":
         """The same change, for a window of the text that begins at `start`."""
-        by_key = activations.is_map(self.name) and not self.all_columns
-        positions = None if self.positions is None else self.positions - start
-        return replace(self, positions=positions, values=self.values[..., start * by_key :])
+        positions, columns = self.positions, self.columns
+        if positions is not None:
+            positions = positions - start
+        if columns is not None and activations.is_map(self.name):
+            columns = columns - start
+        return replace(self, positions=positions, columns=columns)
 
     def target(self, start: int, shape: tuple[int, ...]) -> tuple[tuple[Any, ...], Array]:
         """Its index in [tokens, heads, features] that begin at `start`, and its values there."""
@@ -88,8 +94,10 @@ class Change:
         if self.positions is not None:
             here = (start <= self.positions) & (self.positions < start + shape[0])
             rows, values = self.positions[here] - start, values[here]
-        columns = shape[2] if self.all_columns else min(shape[2], values.shape[2])
-        return (rows[:, None], self.heads, slice(columns)), values[..., :columns]
+        if self.columns is None:
+            return np.ix_(rows, self.heads), values
+        here = (self.columns >= 0) & (self.columns < shape[2])
+        return np.ix_(rows, self.heads, self.columns[here]), values[..., here]
 
     def apply(self, x: Array, start: int) -> None:
         """Change x [tokens, heads, features], whose tokens begin at `start`."""
@@ -98,16 +106,48 @@ class Change:
             x[where] = x[where] + values if self.add else values
 
 
-def fit_edits(edits: Sequence[Edit], config: Config, length: int, limit: int = 0) -> list[Change]:
-    """For a prompt of `length` tokens, which may grow to `limit`. Refuses what does not fit."""
+Change = Assignment | Callback  # an edit, as a back end takes it
+
+
+def check_edits(edits: Edits) -> None:
     if not isinstance(edits, Sequence) or not all(isinstance(edit, Edit) for edit in edits):
-        raise GptkitError("edits must be a list of Patch, AddVector, ReplaceState or SilenceHead.")
-    patches = [edit if isinstance(edit, Patch) else _as_patch(edit, config) for edit in edits]
-    return [
-        _fit(replace(patch, name=name), config, length, max(length, limit))
-        for patch in patches
-        for name in activations.matching(config, [patch.name])
-    ]
+        raise GptkitError(
+            "edits must be a list of Patch, Hook, AddVector, ReplaceState or SilenceHead."
+        )
+    for edit in edits:
+        if isinstance(edit, Hook) and not callable(edit.fn):
+            raise GptkitError(
+                f"The hook at {edit.name} needs a function f(x, positions). "
+                "To set a value, use Patch."
+            )
+
+
+def edits_for_each(edits: Edits | Sequence[Edits] | None, count: int) -> list[Edits]:
+    """A list for each of `count` prompts, from that or from one list for all."""
+    given: Any = () if edits is None else edits
+    if not isinstance(given, Sequence) or not any(isinstance(own, Sequence) for own in given):
+        check_edits(given)
+        return [given] * count
+    if len(given) != count:
+        raise GptkitError(
+            f"edits must be one list, or hold a list for each of the {count} prompts."
+        )
+    return list(given)
+
+
+def fit_edits(edits: Edits, config: Config, length: int, limit: int = 0) -> list[Change]:
+    """For a prompt of `length` tokens, which may grow to `limit`. Refuses what does not fit."""
+    check_edits(edits)
+    changes: list[Change] = []
+    errors: list[GptkitError] = []
+    for given in edits:
+        edit = given if isinstance(given, Patch | Hook) else _as_patch(given, config)
+        for name in activations.matching(config, [edit.name]):
+            if isinstance(edit, Hook):
+                changes.append(Callback(name, edit.fn, activations.features(config)[name], errors))
+            else:
+                changes.append(_fit(replace(edit, name=name), config, length, max(length, limit)))
+    return changes
 
 
 def _as_patch(edit: AddVector | ReplaceState | SilenceHead, config: Config) -> Patch:
@@ -133,13 +173,12 @@ def _numbers(patch: Patch, wanted: str) -> Array:
             values = np.array(patch.value, np.float32)
     except (TypeError, ValueError, OverflowError, RuntimeError):
         raise GptkitError(wanted) from None
-    hidden = np.isneginf(values) & patch.name.endswith(activations.SCORES)
-    if not (np.isfinite(values) | hidden).all():
+    if not activations.is_valid(patch.name, values).all():
         raise GptkitError(wanted)
     return values
 
 
-def _fit(patch: Patch, config: Config, length: int, limit: int) -> Change:
+def _fit(patch: Patch, config: Config, length: int, limit: int) -> Assignment:
     name, own = patch.name, activations.features(config)[patch.name]
     is_map = activations.is_map(name)
     has_heads = is_map or len(own) == 2
@@ -170,24 +209,30 @@ def _fit(patch: Patch, config: Config, length: int, limit: int) -> Change:
             positions = positions[positions < length]
         values = _part(name, "positions", values, positions, length)
 
-    columns = length if is_map else own[-1]
+    width = length if is_map else own[-1]
+    columns = _indices("A neuron", patch.neurons, width, limit if is_map else width)
+    if columns is not None:
+        values = _part(name, "neurons", values.T, columns, width).T
+        width = len(columns)
+    elif is_map and given.ndim and values.shape[2] == width:  # it leaves new tokens' columns alone
+        columns = np.arange(width)
+
     shape = (1 if positions is None else len(positions), len(heads))
     fits = (
         given.ndim <= 2 + has_heads
         and (repeats or len(values) == shape[0])
         and values.shape[1] in (1, len(heads))
-        and values.shape[2] in (1, columns)
+        and values.shape[2] in (1, width)
     )
     if not fits:
         rows = length if positions is None else len(positions)
-        axes = (len(heads), rows) if is_map else (rows, len(heads))[: 1 + has_heads]
+        axes = [rows, len(heads)] if has_heads else [rows]
         raise GptkitError(
             f"The value for {name} has shape {list(given.shape)}, which does not fit the part "
-            f"that it replaces: {[*axes, columns]}."
+            f"that it replaces: {[*(reversed(axes) if is_map else axes), width]}."
         )
-    values = np.broadcast_to(values, (*shape, values.shape[2]))
-    all_columns = given.ndim == 0 or values.shape[2] != columns
-    return Change(name, positions, heads, values, all_columns, bool(patch.add))
+    values = np.broadcast_to(values, (*shape, values.shape[2] if columns is None else width))
+    return Assignment(name, positions, heads, columns, values, bool(patch.add))
 
 
 def _runs_past_prompt(asked: Indices, positions: Array, length: int) -> bool:

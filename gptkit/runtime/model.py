@@ -29,9 +29,10 @@ from gptkit.runtime.decoding.options import MAX_SAMPLES, Options
 from gptkit.runtime.decoding.prefix_cache import PrefixCache
 from gptkit.runtime.decoding.scheduler import Scheduler
 from gptkit.runtime.decoding.sequence import Sequence
-from gptkit.runtime.edits import Edit, fit_edits
+from gptkit.runtime.edits import Edits, check_edits, edits_for_each, fit_edits
 from gptkit.runtime.embedding import POOLINGS, embed, embedding_ids
 from gptkit.runtime.forward import read_prompts
+from gptkit.runtime.hooks import check_hooks
 from gptkit.runtime.logits import check_finite
 from gptkit.runtime.prompts import Prompt
 from gptkit.runtime.results import Completion, Forward, Piece, Score
@@ -106,7 +107,7 @@ class Model:
 
     @property
     def activation_names(self) -> list[str]:
-        """All that `capture` and `Patch` take, in the order in which they are computed."""
+        """All that `capture`, `Patch` and `Hook` take, in the order in which they are computed."""
         return list(activations.features(self.config))
 
     def forward(
@@ -115,7 +116,7 @@ class Model:
         *,
         capture: str | Iterable[str] = (),
         attentions: bool = False,
-        edits: abc.Sequence[Edit] = (),
+        edits: Edits = (),
         logits: str = "all",
     ) -> Forward:
         """One pass over `prompt`. `logits` may be "last" or "none", which is faster.
@@ -123,8 +124,9 @@ class Model:
         `capture` names the activations to keep, with `*` for anything: "blocks.*.attn.hook_z".
         `attentions` keeps every head's map. `edits` change activations on the way.
         """
+        check_edits(edits)
         return self.forward_batch(
-            [prompt], capture=capture, attentions=attentions, edits=[edits], logits=logits
+            [prompt], capture=capture, attentions=attentions, edits=edits, logits=logits
         )[0]
 
     def forward_batch(
@@ -133,18 +135,16 @@ class Model:
         *,
         capture: str | Iterable[str] = (),
         attentions: bool = False,
-        edits: abc.Sequence[abc.Sequence[Edit]] | None = None,
+        edits: Edits | abc.Sequence[Edits] | None = None,
         logits: str = "all",
     ) -> list[Forward]:
-        """`forward` for each prompt, with a list of edits for each."""
+        """`forward` for each prompt. `edits` is one list for all, or holds a list for each."""
         config = self.config
         rows = [self.prompt_ids(prompt) for prompt in prompting.checked_prompts(prompts)]
         counts = {"all": config.n_positions, "last": 1, "none": 0}
         last = counts[check_choice("logits", logits, counts)]
-        edits = [()] * len(rows) if edits is None else edits
-        if not isinstance(edits, abc.Sequence) or len(edits) != len(rows):
-            raise GptkitError(f"edits must hold a list for each of the {len(rows)} prompts.")
-        changes = [fit_edits(own, config, len(ids)) for own, ids in zip(edits, rows, strict=True)]
+        each = edits_for_each(edits, len(rows))
+        changes = [fit_edits(own, config, len(ids)) for own, ids in zip(each, rows, strict=True)]
         named = activations.matching(config, () if capture is None else capture)
         states = list(always_captured(config))
         maps = activations.in_blocks(config, activations.PATTERN) if attentions else []
@@ -158,6 +158,7 @@ class Model:
 
         results = {}
         for n, output in read_prompts(self.backend, rows, last, names, changes):
+            check_hooks(changes[n])
             found = output.activations
             for values in (found[activations.FINAL], output.logits):
                 check_finite(values.min(initial=0), values.max(initial=0))
@@ -212,16 +213,21 @@ class Model:
         return self._complete([self._sequence(prompt, Options.from_keywords(options))])[0]
 
     def generate_batch(self, prompts: Iterable[Prompt], **options: Any) -> list[Completion]:
-        """Each prompt's completion is the one that it gets alone. `seed` may hold one for each."""
+        """Each prompt's completion is the one that it gets alone.
+
+        `seed` may hold a number for each prompt, and `edits` a list for each.
+        """
         prompts = prompting.checked_prompts(prompts)
+        edits = edits_for_each(options.pop("edits", None), len(prompts))
         seeds = options.get("seed")
         if isinstance(seeds, str) or not isinstance(seeds, Iterable):
-            each = [Options.from_keywords(options)] * len(prompts)
+            seeded = [Options.from_keywords(options)] * len(prompts)
         else:
             shared = Options.from_keywords(options | {"seed": None})
-            each = [shared.with_seed(seed) for seed in islice(seeds, len(prompts) + 1)]
-        if len(each) != len(prompts):
+            seeded = [shared.with_seed(seed) for seed in islice(seeds, len(prompts) + 1)]
+        if len(seeded) != len(prompts):
             raise GptkitError(f"seed must be one number, or {len(prompts):,}: one for each prompt.")
+        each = map(Options.with_edits, seeded, edits)
         return self._complete(list(map(self._sequence, prompts, each)))
 
     def generate_samples(self, prompt: Prompt, n: int, **options: Any) -> list[Completion]:
@@ -275,7 +281,7 @@ class Model:
         stride: int | None = None,
         alternatives: int = 0,
         *,
-        edits: abc.Sequence[Edit] = (),
+        edits: Edits = (),
     ) -> Score:
         """Score each token but the first, and name the `alternatives` likeliest in its place.
 

@@ -79,6 +79,7 @@ class Edit(Strict):
     positions: int | Listed[int] | None = None
     heads: int | Listed[int] | None = None
     add: bool = False
+    neurons: int | Listed[int] | None = None
 
 
 class Edited(Body):

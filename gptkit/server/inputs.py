@@ -72,15 +72,18 @@ def _patches(config: Config, body: bodies.Edited, tokens: int, count: int) -> li
     patches, numbers = [], 0
     for edit in body.edits:
         names = activations.matching(config, edit.name)
-        if np.size(edit.positions or 0) > tokens or np.size(edit.heads or 0) > config.n_head:
-            raise ApiError("An edit lists more positions or heads than there are.", param="edits")
+        chosen = edit.positions, edit.heads, edit.neurons
+        most = tokens, config.n_head, max(tokens, config.n_embd, config.n_inner, config.head_size)
+        if any(np.size(given or 0) > count for given, count in zip(chosen, most, strict=True)):
+            message = "An edit lists more positions, heads or neurons than there are."
+            raise ApiError(message, param="edits")
         try:
             value = np.array(edit.value, np.float64)
         except (TypeError, ValueError, OverflowError):
             raise ApiError("An edit's value must be an array of numbers.", param="edits") from None
         # A pass builds each edited activation in full, and each sequence has its own values.
         numbers += max(numbers_in(config, names, tokens), value.size * len(names) * count)
-        patches.append(Patch(edit.name, value, edit.positions, edit.heads, edit.add))
+        patches.append(Patch(edit.name, value, edit.positions, edit.heads, edit.add, edit.neurons))
     if numbers > MAX_ACTIVATIONS:
         raise ApiError(
             f"The edits span {numbers:,} numbers, and the limit is {MAX_ACTIVATIONS:,}. "

@@ -104,7 +104,7 @@ def test_only_what_is_captured_is_paid_for(tiny):
     model.forward(IDS, capture=["*hook_resid_pre", "ln_final.hook_out"])
     assert len(model.backend.sessions._open) == 1  # every graph returns those
     model.forward(IDS, capture=["*.hook_z", "*.hook_post", "blocks.1.attn.hook_pattern"])
-    graph, session = model.backend.sessions._open.popitem()
+    graph, [session] = model.backend.sessions._open.popitem()
     counts = session.node_counts()["CPUExecutionProvider"]
     assert (graph.form, counts["GroupQueryAttention"], counts["Softmax"]) == (Form.FUSED, 2, 1)
 

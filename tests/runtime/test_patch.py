@@ -1,5 +1,6 @@
 """`Patch`, against the same assignment made in a hook on transformers."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,7 @@ from tests.tiny import relative_error
 PROMPT, OTHER = [5, 81, 200, 33, 7, 140, 61], [9, 14, 3, 250, 77, 18, 101]
 Z, STREAM = "blocks.1.attn.hook_z", "blocks.1.hook_resid_pre"
 SCORES, PATTERN = "blocks.1.attn.hook_attn_scores", "blocks.1.attn.hook_pattern"
+POST = "blocks.1.mlp.hook_post"
 ALL = np.s_[:]
 
 
@@ -83,6 +85,19 @@ SHAPES = {
     "a map's row": (Patch(PATTERN, noise(7), -1), np.s_[:, -1], noise(7)),
     "no look ahead": (Patch(PATTERN, 0.5), ALL, 0.5),
     "even scores": (Patch(SCORES, 0, heads=[0, 1]), np.s_[:2], 0),
+    "one neuron": (Patch(POST, 5, neurons=-1), np.s_[:, -1], 5),
+    "neurons' own": (Patch(POST, [4, -2], 2, neurons=[7, 3]), np.s_[2, [7, 3]], [4, -2]),
+    "neurons of a whole capture": (
+        Patch(POST, noise(7, 128), np.s_[1:], neurons=np.s_[::3]),
+        np.s_[1:, ::3],
+        noise(7, 128)[1:, ::3],
+    ),
+    "channels of a head": (
+        Patch(Z, noise(7, 2), heads=1, neurons=[5, 0]),
+        np.s_[:, 1, [5, 0]],
+        noise(7, 2),
+    ),
+    "a map's column": (Patch(SCORES, 3, neurons=2), np.s_[..., 2], 3),
 }
 
 
@@ -91,7 +106,7 @@ SHAPES = {
 def test_values_of_every_shape(tiny, case, add):
     patch, index, value = SHAPES[case]
     logits = run_hooked(tiny.reference, PROMPT, assign(patch.name, index, value, add))[0]
-    patch = Patch(patch.name, patch.value, patch.positions, patch.heads, add)
+    patch = replace(patch, add=add)
     assert relative_error(tiny.model.forward(PROMPT, edits=[patch]).logits, logits) < 1e-5
 
 
@@ -145,6 +160,8 @@ WHILE_GENERATING = {
     "new positions": (Patch(STREAM, noise(2, 32), [9, 7]), np.s_[[9, 7]], noise(2, 32)),
     "keys, which the cache keeps": (Patch(KEYS, 4, [1, 8]), np.s_[[1, 8]], 4),
     "whole rows of a map": (Patch(PATTERN, 0.3, heads=0), 0, 0.3),
+    "a clamped neuron": (Patch(POST, 9, neurons=3), np.s_[:, 3], 9),
+    "a hidden new token": (Patch(SCORES, -np.inf, neurons=8), np.s_[..., 8], -np.inf),
     "the prompt's columns": (Patch(SCORES, noise(7)), np.s_[..., :7], noise(7)),
 }
 
@@ -276,6 +293,9 @@ def test_the_value_is_copied_when_the_call_is_made(tiny):
         (Patch(STREAM, 0, heads=[0]), "has no heads"),
         (Patch(Z, 0, heads=4), "head"),
         (Patch(Z, 0, heads=[True, False, False, True]), "head"),
+        (Patch(POST, 0, neurons=128), "neuron"),
+        (Patch(POST, noise(3), neurons=[1, 2]), r"shape \[3\].*\[7, 2\]"),
+        (Patch(POST, noise(2), neurons=[1, 1]), "twice"),
         (Patch(Z, 0, 99), "position"),
         (Patch(Z, 0, -8), "position"),
         (Patch(Z, 0, "last"), "position"),

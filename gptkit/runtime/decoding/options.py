@@ -15,7 +15,7 @@ from gptkit.base.checks import check_choice, check_int, check_number
 from gptkit.base.defaults import MAX_NEW_TOKENS, OVERFLOWS
 from gptkit.base.errors import GptkitError
 from gptkit.runtime.decoding.patterns import Pattern, pattern_of, whole_texts
-from gptkit.runtime.edits import Edit
+from gptkit.runtime.edits import Edit, Edits, check_edits
 
 MAX_STOPS, MAX_STOP_CHARS = 64, 1000
 MAX_LOGPROBS, MAX_SAMPLES, MAX_BEAMS = 100, 128, 32
@@ -63,7 +63,8 @@ class Options:
     # Keep each token's log-probability, and this many of the likeliest in its place: 0 to 100
     logprobs: int | None = None
     hidden_states: bool = False  # Keep every layer's state for every token
-    edits: Sequence[Edit] = ()  # A list of `Patch`, `AddVector`, `ReplaceState` or `SilenceHead`
+    # A list of `Patch`, `Hook`, `AddVector`, `ReplaceState` or `SilenceHead`
+    edits: Sequence[Edit] = ()
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "Options":
@@ -86,6 +87,7 @@ class Options:
         self._check_processors()
         self._check_stops()
         self._check_beams()
+        check_edits(self.edits)
         if self.hidden_states and (self.beams > 1 or self.overflow == "slide"):
             raise GptkitError(
                 'hidden_states goes with neither beams nor overflow="slide". '
@@ -141,6 +143,11 @@ class Options:
         """A copy that is not checked again, since a long `logit_bias` or `choices` takes time."""
         other = copy.copy(self)
         vars(other)["seed"] = check_int("seed", seed, 0, _SEEDS - 1)
+        return other
+
+    def with_edits(self, edits: Edits) -> "Options":
+        other = copy.copy(self)
+        vars(other)["edits"] = edits
         return other
 
     def _check_sampling(self) -> None:

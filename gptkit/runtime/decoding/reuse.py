@@ -7,6 +7,7 @@ from gptkit.runtime.backends.protocol import Backend, Cache
 from gptkit.runtime.decoding.prefix_cache import WORTH_SHARING, Prefix, PrefixCache, shared_length
 from gptkit.runtime.decoding.running import Running
 from gptkit.runtime.decoding.sequence import Sequence
+from gptkit.runtime.hooks import has_hooks
 
 
 class Reuse:
@@ -84,6 +85,8 @@ def _is_plain(seq: Sequence) -> bool:
 def _has_same_prompt(seq: Sequence, other: Sequence) -> bool:
     """Whether reading the prompt of `other` gives all that `seq` needs."""
     if seq.salt != other.salt or seq.start != other.start or seq.ids != other.ids[: other.start]:
+        return False
+    if has_hooks(seq.changes):  # which see each sequence's own prompt, and may treat each otherwise
         return False
     same_edits = seq.options.edits is other.options.edits or not (seq.changes or other.changes)
     same_scores = other.score_prompt and seq.options.logprobs == other.options.logprobs

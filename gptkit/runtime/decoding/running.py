@@ -8,6 +8,7 @@ from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.decoding.speculation import draft_model
 from gptkit.runtime.decoding.speculation.drafter import Drafter, Room
 from gptkit.runtime.decoding.tree import Tree
+from gptkit.runtime.hooks import check_hooks
 
 
 class Running:
@@ -41,7 +42,8 @@ class Running:
         if seq.finish_reason:  # only its states are still due
             return Feed(slot, unread, 0, seq.capture)
         if seq.choices and not unread:
-            tree = self._tree = seq.choices.next_tree(self._backend.ragged)
+            branching = self._backend.ragged and not seq.changes  # an edit takes tokens in a row
+            tree = self._tree = seq.choices.next_tree(branching)
             return Feed(slot, tree.tokens, len(tree), parents=tree.parents)
         if len(seq.ids) == seq.start:  # others may take over these logits, so they are whole
             return Feed(slot, unread, 1, seq.capture)
@@ -51,6 +53,7 @@ class Running:
         return Feed(slot, unread, 1, seq.capture, top=seq.top)
 
     def take(self, feed: Feed, output: Output) -> None:
+        check_hooks(self.seq.changes)
         start = self.slot.length - len(feed.tokens)
         kept: list[int] | slice = slice(None)
         if self._tree is None:

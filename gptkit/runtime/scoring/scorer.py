@@ -9,6 +9,7 @@ from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
 from gptkit.runtime.backends.protocol import Backend
 from gptkit.runtime.edits import Change
+from gptkit.runtime.hooks import check_hooks
 from gptkit.runtime.logits import check_finite, highest_first
 from gptkit.runtime.scoring.passes import Span, read_spans
 from gptkit.runtime.scoring.windows import checked_stride, windows
@@ -63,6 +64,7 @@ class Scorer:
         scores = None
         for start, span in self._spans(pieces, first=1):
             scores = self._read([span], [change.from_position(start) for change in changes])[span]
+            check_hooks(changes)
             check_finite(total_log_prob(scores))
             yield scores
         if scores is None:

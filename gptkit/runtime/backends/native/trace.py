@@ -5,7 +5,7 @@ Every address that C will see is taken here, from a tensor whose type and shape 
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate
 
 import numpy as np
@@ -67,7 +67,7 @@ class Tracer(Ops[Value]):
         self.config, self.code = config, Assembler()
         self.tensor = Source(set(packed), packed.__getitem__)
         self._by_head, self._edited = by_head, edited
-        self._layer, self._z = 0, _NOTHING
+        self._layer, self._z, self._unedited = 0, _NOTHING, _NOTHING
 
     def tap(self, activation: str, x: Value) -> Value:
         self.code.name(activation, x)  # a map is the queries, to which its own memory belongs
@@ -160,18 +160,27 @@ class Tracer(Ops[Value]):
         for mask, part in zip(masks, self.split(parts, widths), strict=True):
             y = part._replace(width=config.n_embd)
             self.product(name, self._masked(z, mask), y, biased=False)
+        if self._edits_heads:
+            self._unedited = self._total(parts)
         return parts
 
     def sum_heads(self, name: str, parts: Value) -> Value:
-        config = self.config
-        if activations.in_blocks(config, activations.RESULT)[self._layer] not in self._edited:
-            return self.linear(name, self._z)  # so that looking changes no bit
-        total, *others = self.split(parts, [parts.width // config.n_head] * config.n_head)
-        for other in others:
-            total = self.add(total, other)
-        bias = self.tensor.floats(f"{name}.bias", total.width)
-        total = self._apply(Operation.AFFINE, total, scale=np.ones_like(bias), bias=bias)
-        return total._replace(width=config.n_embd)
+        """The plain product, plus what the edits changed: each part alone is rounded otherwise."""
+        plain = self.linear(name, self._z)
+        if not self._edits_heads:
+            return plain
+        negated = self._masked(self._unedited, np.full(plain.width, -1, np.float32))
+        return self.add(plain, self.add(self._total(parts), negated))
+
+    @property
+    def _edits_heads(self) -> bool:
+        return activations.in_blocks(self.config, activations.RESULT)[self._layer] in self._edited
+
+    def _total(self, parts: Value) -> Value:
+        heads, width = self.config.n_head, self.config.n_embd
+        each = [x._replace(width=width) for x in self.split(parts, [parts.width // heads] * heads)]
+        copy = self._masked(each[0], np.ones(width, np.float32))  # an edit is made in place
+        return reduce(self.add, each[1:], copy)
 
     def head(self, final: Value) -> None:
         code = self.code

@@ -4,13 +4,14 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
-import onnxruntime as ort
 
 from gptkit.base.arrays import Array
-from gptkit.graphs.spec import Form, Graph, Tensor, always_captured, cache_names, masked_score
+from gptkit.graphs.spec import Form, Graph, Tensor, always_captured, masked_score
 from gptkit.runtime.backends.ort import taps
+from gptkit.runtime.backends.ort.binding import Binding
 from gptkit.runtime.backends.ort.storage import Storage
 from gptkit.runtime.backends.protocol import Feed, Output
+from gptkit.runtime.hooks import Callback
 
 _MOST_PLANS = 8
 
@@ -25,15 +26,9 @@ class Passes:
     def run(self, first: int, feeds: Sequence[Feed]) -> list[Output]:
         """The feeds' slots lie side by side, from the place `first` on."""
         storage = self._storage
-        key = (
-            *(storage.address, storage.slots, storage.capacity, first),
-            *(
-                (len(f.tokens), f.logits, *f.capture, None, *(c.name for c in f.slot.changes))
-                for f in feeds
-            ),
-        )
+        key = storage.address, storage.slots, storage.capacity, first, *map(_outline, feeds)
         plan = self._plans.get(key)
-        if not plan or plan.session is not storage.sessions.of(plan.graph):
+        if not plan or plan.stages is not storage.sessions.stages(plan.graph):
             graph = self._graph(feeds)
             if graph.tapped or len(self._plans) == _MOST_PLANS:  # which frees their sessions
                 self._plans.clear()
@@ -44,9 +39,17 @@ class Passes:
         sessions = self._storage.sessions
         captured = frozenset(name for feed in feeds for name in feed.capture)
         captured = captured.difference(always_captured(sessions.config))
-        edited = frozenset(change.name for feed in feeds for change in feed.slot.changes)
+        changes = [change for feed in feeds for change in feed.slot.changes]
+        hooked = frozenset(change.name for change in changes if isinstance(change, Callback))
+        edited = frozenset(change.name for change in changes) - hooked
         form = Form.PORTABLE if sessions.form is Form.STATIC else sessions.form
-        return Graph(form, sessions.twin, captured, edited)
+        return Graph(form, sessions.twin, captured, edited, hooked)
+
+
+def _outline(feed: Feed) -> Hashable:
+    """What a plan depends on."""
+    changes = tuple((change.name, type(change)) for change in feed.slot.changes)
+    return len(feed.tokens), feed.logits, tuple(feed.capture), changes
 
 
 class _Plan:
@@ -56,12 +59,14 @@ class _Plan:
     """
 
     def __init__(self, storage: Storage, graph: Graph, first: int, feeds: Sequence[Feed]) -> None:
-        self._storage, self._sessions = storage, storage.sessions
-        self._config = storage.sessions.config
-        self.graph, self.session = graph, self._sessions.of(graph)
-        self._first, self._count = first, len(feeds)
+        self._sessions, self._config = storage.sessions, storage.sessions.config
+        self.graph, self.stages = graph, self._sessions.stages(graph)
+        self._read = {name for stage in self.stages for name in stage.inputs}
+        self._count = len(feeds)
         self._width = max(len(feed.tokens) for feed in feeds)
-        self._captured = {name for feed in feeds for name in feed.capture}
+        standing = always_captured(self._config)
+        # Each activation that is captured, with the name of its output.
+        self._captured = {name: standing.get(name, name) for feed in feeds for name in feed.capture}
         wanted = [min(feed.logits, len(feed.tokens)) for feed in feeds]
         self._spans = list(pairwise(accumulate(wanted, initial=0)))
 
@@ -73,19 +78,26 @@ class _Plan:
             Tensor.LAST_POSITIONS: self._last,
             Tensor.TOTAL_LENGTH: self._total,
         }
-        self._inputs = {name: places[name] for name in places.keys() & self.session.inputs}
+        self._inputs = {name: places[name] for name in places.keys() & self._read}
         self._inputs |= self._chosen_rows(feeds, wanted)
         if self._sessions.embedding:
             shape = *self._ids.shape, self._config.n_embd
             self._inputs[Tensor.EMBEDDED] = np.empty(shape, np.float32)
         else:
             self._inputs[Tensor.INPUT_IDS] = self._ids
-        self._binding: ort.IOBinding | None = None
+
+        handed_on = self._read.union(Tensor.TO_HOOK + name for name in graph.hooked)
+        handed_on.difference_update(self._captured.values())  # which have buffers
+        slots = range(first, first + len(feeds))
+        self._bindings = [
+            Binding(stage, storage, slots, self._inputs, list(stage.outputs & handed_on))
+            for stage in self.stages
+        ]
 
     def run(self, feeds: Sequence[Feed]) -> list[Output]:
         config, sessions = self._config, self._sessions
         total = self._total[0] = self._fill(feeds)
-        varying = self._masks(total) if Tensor.CACHE_PLACES in self.session.inputs else {}
+        varying = self._masks(total) if Tensor.CACHE_PLACES in self._read else {}
         for name in self.graph.edited:
             varying |= taps.edit_inputs(sessions, name, feeds, self._width, total)
 
@@ -95,9 +107,9 @@ class _Plan:
             name: np.empty(taps.buffer_shape(config, name, *sizes), sessions.dtype)
             for name in self._captured
         }
-        outputs = {always_captured(config).get(name, name): buffers[name] for name in buffers}
+        outputs = {output: buffers[name] for name, output in self._captured.items()}
         outputs[Tensor.LOGITS] = logits
-        self._call(varying, outputs)
+        self._run_stages(feeds, varying, outputs)
         return [
             Output(
                 logits[start:end],
@@ -115,7 +127,7 @@ class _Plan:
         chosen = [at for end, n in zip(ends, wanted, strict=True) for at in range(end - n, end)]
         if not chosen and self._sessions.provider.name != "cpu":
             chosen = [0]  # only the CPU is known to take an empty tensor
-        if self._captured or self.graph.edited:
+        if self._captured or self.graph.changed:
             states = np.arange(self._ids.size).reshape(self._ids.shape)
             return {Tensor.STATE_ROWS: states, Tensor.LOGIT_ROWS: np.array(chosen, np.int64)}
         states = np.array([chosen or [0]])
@@ -143,28 +155,15 @@ class _Plan:
             Tensor.ATTENTION_BIAS: later * dtype(masked_score(dtype)),
         }
 
-    def _call(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> None:
-        with self.session.running():
-            # The CPU reads a bound array where it lies. A device is sent a copy at each binding.
-            if not self._binding or self._sessions.provider.device != "cpu":
-                inputs = self._inputs | inputs
-            binding = self._binding = self._binding or self._bind_cache()
-            for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
-                for name, array in arrays.items():
-                    assert array.flags.c_contiguous
-                    bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-            self.session.run(binding)
-
-    def _bind_cache(self) -> ort.IOBinding:
-        storage, binding = self._storage, self.session.ort.io_binding()
-        shape = storage.shape(self._count, storage.capacity)[1:]
-        memory = self._sessions.provider.device, 0, self._sessions.dtype, shape
-        names = cache_names(self._config)
-        for (past, present), address in zip(names, storage.addresses(self._first), strict=True):
-            binding.bind_input(past, *memory, address)
-            binding.bind_output(present, *memory, address)
-        if self.graph.twin:  # it may read the model's own embeddings, which the bundle has mapped
-            for name in self.session.inputs & {Tensor.EMBEDDING, self._config.unembedding}:
-                table = self._sessions.bundle.weights()[name]
-                binding.bind_input(name, "cpu", 0, table.dtype, table.shape, table.ctypes.data)
-        return binding
+    def _run_stages(
+        self, feeds: Sequence[Feed], inputs: dict[str, Array], outputs: dict[str, Array]
+    ) -> None:
+        values = inputs | outputs  # a later stage may read what an earlier one put out
+        for binding in self._bindings:
+            for name, value in binding.run(values, outputs).items():
+                if name.startswith(Tensor.TO_HOOK):
+                    activation = name.removeprefix(Tensor.TO_HOOK)
+                    changed = taps.after_hooks(self._config, activation, value, feeds)
+                    values[Tensor.FROM_HOOK + activation] = changed
+                else:
+                    values[name] = value

@@ -19,12 +19,16 @@ _FATAL_ONLY = 4  # its errors reach us as exceptions, and need not be logged too
 # Threads that sleep between steps are slow to wake, and ones that spin on starve other sessions.
 # Older releases are not known to take a limit.
 _LIMITS_SPIN = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 32)
-_SPINNING = {"intra_op.spin_duration_us": 1500} if _LIMITS_SPIN else {"force_spinning_stop": 1}
+_NO_SPINNING = {"force_spinning_stop": 1}
+_SPINNING = {"intra_op.spin_duration_us": 1500} if _LIMITS_SPIN else _NO_SPINNING
 _RUNS_BEFORE_HUGE_PAGES = 256
 
 
 class Session:
-    """With `pack`, weights are copied into the kernels' layout: faster to run, slower to load."""
+    """With `pack`, weights are copied into the kernels' layout: faster to run, slower to load.
+
+    With `stage`, it runs only that part of `graph`.
+    """
 
     def __init__(
         self,
@@ -34,6 +38,7 @@ class Session:
         threads: int,
         *,
         pack: bool = False,
+        stage: bytes | None = None,
     ) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
@@ -43,11 +48,11 @@ class Session:
             # Already fused, or left for the provider to fuse: the passes would only cost time.
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         entries: dict[str, object] = {
-            **_SPINNING,
+            **(_NO_SPINNING if stage else _SPINNING),  # the next stage's threads need the cores
             "disable_prepacking": int(not pack),
             "record_ep_graph_assignment_info": int(not pack),
         }
-        model = graph if isinstance(graph, bytes) else graph_bytes(bundle, graph)
+        model = graph if isinstance(graph, bytes) else stage or graph_bytes(bundle, graph)
         if isinstance(graph, Graph):
             entries["model_external_initializers_file_folder_path"] = bundle.folder / GRAPH_FOLDER
         for key, value in entries.items():
@@ -77,6 +82,7 @@ class Session:
                 "or libraries are missing. Install them, or use the cpu provider."
             )
         self.inputs = {each.name for each in self.ort.get_inputs()}
+        self.outputs = {each.name for each in self.ort.get_outputs()}
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         """What every run is wrapped in, with its binding."""

@@ -1,18 +1,19 @@
 """A bundle's graphs on one provider. Each opens on first use, and any thread may share them."""
 
 import threading
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from gptkit.bundle import Bundle
 from gptkit.graphs.spec import Graph
+from gptkit.graphs.store import graph_bytes
 from gptkit.runtime import after_fork
 from gptkit.runtime.backends.ort.embedding import embedding_rows
 from gptkit.runtime.backends.ort.providers import Provider
 from gptkit.runtime.backends.ort.session import Session
 
-# How many sessions with taps stay open: few, if each holds its own copy of the weights.
+# How many graphs with taps stay open: few, if each holds its own copy of the weights.
 _MOST_TAPPED, _MOST_TAPPED_COPIES = 12, 2
 
 
@@ -30,14 +31,19 @@ class Sessions:
         after_fork.renew_in_child(self, Sessions._start_afresh)
 
     def _start_afresh(self) -> None:
-        self._open: dict[Graph, Session] = {}  # the most recently used last
+        self._open: dict[Graph, list[Session]] = {}  # the most recently used last
         self._lock = threading.Lock()
 
     def of(self, graph: Graph) -> Session:
+        """For a graph without hooks."""
+        [session] = self.stages(graph)
+        return session
+
+    def stages(self, graph: Graph) -> list[Session]:
+        """The sessions that run in turn: one, and another after each hook."""
         with self._lock:
-            session = self._open.pop(graph, None) or self._start(graph)
-            self._open[graph] = session
-            return session
+            stages = self._open[graph] = self._open.pop(graph, None) or self._start(graph)
+            return stages
 
     @cached_property
     def rearranger(self) -> Session:
@@ -46,7 +52,7 @@ class Sessions:
 
         return Session(write_rearrange(self.dtype), self.bundle, self.provider, 1)
 
-    def _start(self, graph: Graph) -> Session:
+    def _start(self, graph: Graph) -> list[Session]:
         # A tapped graph reads the mapped file, so that it adds no second copy of the weights.
         # Unpacked, though, int4 gets another kernel, with other results.
         pack = self.bundle.precision == "int4" or (self._pack and not graph.tapped)
@@ -56,4 +62,14 @@ class Sessions:
             tapped = [other for other in self._open if other.tapped]
             while len(tapped) >= most:
                 del self._open[tapped.pop(0)]
-        return Session(graph, self.bundle, self.provider, self.threads, pack=pack)
+        start = partial(Session, graph, self.bundle, self.provider, pack=pack)
+        if not graph.hooked:
+            return [start(self.threads)]
+
+        from gptkit.graphs.stages import cut_at_hooks
+
+        # Each session has threads of its own, and there may be hundreds.
+        return [
+            start(self.threads if stage.has_weights else 1, stage=stage.model)
+            for stage in cut_at_hooks(graph_bytes(self.bundle, graph), self.dtype)
+        ]

@@ -13,7 +13,7 @@ from gptkit.base.errors import GptkitError
 from gptkit.graphs.spec import Tensor, masked_score
 from gptkit.runtime.backends.ort.sessions import Sessions
 from gptkit.runtime.backends.protocol import Feed
-from gptkit.runtime.edits import Change
+from gptkit.runtime.edits import Assignment
 
 
 def buffer_shape(config: Config, name: str, batch: int, tokens: int, keys: int) -> tuple[int, ...]:
@@ -48,17 +48,15 @@ def edit_inputs(
     config = sessions.config
     shape = buffer_shape(config, name, len(feeds), tokens, keys)
     keep, add = np.ones(shape, bool), np.zeros(shape, np.float32)
-    heads = math.prod(activations.features(config)[name][:-1])
-    for feed, *rows in zip(feeds, keep, add, strict=True):
-        is_map = activations.is_map(name)
-        views = [row.swapaxes(0, 1) if is_map else row.reshape(tokens, heads, -1) for row in rows]
+    for feed, own_keep, own_add in zip(feeds, keep, add, strict=True):
+        views = _by_token(config, name, own_keep, feed), _by_token(config, name, own_add, feed)
         with np.errstate(over="ignore"):  # the logits will show it
             for change in feed.slot.changes:
-                if change.name == name:
-                    _apply(change, feed.slot.length, *(view[: len(feed.tokens)] for view in views))
-        if is_map:  # a token never sees a later one
-            later = np.arange(keys) > feed.slot.length + np.arange(tokens)[:, None]
-            rows[0][:, later], rows[1][:, later] = True, 0
+                if change.name == name and isinstance(change, Assignment):
+                    _fold_in(change, feed.slot.length, *views)
+        if activations.is_map(name):
+            later = _later(feed, own_keep)
+            own_keep[:, later], own_add[:, later] = True, 0
     if name.endswith(activations.SCORES):
         out = add <= _knocked_out(sessions.dtype)
         keep[out], add[out] = False, _knocked_out(sessions.dtype)
@@ -68,12 +66,40 @@ def edit_inputs(
         )
 
 
+def after_hooks(config: Config, name: str, given: Array, feeds: Sequence[Feed]) -> Array:
+    """A hooked activation once each row's changes to it are made, in their order."""
+    x = given.astype(np.float32)
+    for feed, row, before in zip(feeds, x, given, strict=True):
+        for change in feed.slot.changes:
+            if change.name == name:
+                change.apply(_by_token(config, name, row, feed), feed.slot.length)
+        if activations.is_map(name):
+            np.copyto(row, before, where=_later(feed, row))
+    if name.endswith(activations.SCORES):
+        np.maximum(x, _knocked_out(given.dtype), out=x)
+    with np.errstate(over="ignore"):  # the logits will show it
+        return x.astype(given.dtype, copy=False)
+
+
+def _by_token(config: Config, name: str, row: Array, feed: Feed) -> Array:
+    """A view of one row of a graph's activation, less its padding: [tokens, heads, features]."""
+    count = len(feed.tokens)
+    if activations.is_map(name):
+        return row[:, :count, : feed.slot.length + count].swapaxes(0, 1)
+    return row[:count].reshape(count, -1, activations.features(config)[name][-1])
+
+
+def _later(feed: Feed, row: Array) -> Array:
+    """Where in a map [heads, tokens, keys] a token would see a later one. No edit lets it."""
+    return ~np.tri(*row.shape[1:], feed.slot.length, bool)
+
+
 def _knocked_out(dtype: DTypeLike) -> float:
     """The score that stands for -inf. It still outranks that of a later token."""
     return masked_score(dtype) / 2
 
 
-def _apply(change: Change, start: int, keep: Array, add: Array) -> None:
+def _fold_in(change: Assignment, start: int, keep: Array, add: Array) -> None:
     """On keep and add [tokens, heads, features], for tokens from the position `start` on."""
     where, values = change.target(start, keep.shape)
     if not change.add:
