@@ -89,7 +89,7 @@ class Machine:
     def _grow_scratch(self, places: int) -> None:
         """Each thread has room for the scores of some queries, or for what a shortlist needs."""
         self._places = 0
-        stride = round_up(max(c.QUERIES * places, 2 * self._target.tokens), TILE)
+        stride = round_up(max(c.QUERIES * places, 2 * self._target.tokens + 1), TILE)
         self._scratch = aligned((self._target.threads, stride), np.float32)
         self._pass.scratch, self._pass.scratch_stride = self._scratch.ctypes.data, stride
         self._places = places
@@ -98,7 +98,8 @@ class Machine:
         self._shortlists = 0
         self.shortlist_logits = np.empty((count, c.MAX_TOP), np.float32)
         self.shortlist_tokens = np.empty((count, c.MAX_TOP), np.int32)
-        self._sums = aligned((count, round_up(self._target.config.vocab_size, TILE)), np.int32)
+        tiles = -(-self._target.config.vocab_size // TILE)
+        self._sums = aligned((count, tiles * TILE + round_up(tiles, TILE)), np.int32)
         arrays = self.shortlist_logits, self.shortlist_tokens, self._sums
         self._shortlist_places = list(zip(*map(row_addresses, arrays), strict=True))
         self._shortlists = count

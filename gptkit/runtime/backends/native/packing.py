@@ -112,8 +112,8 @@ def _head(source: Source, config: Config) -> Tensors:
         scale = source.floats(f"{HEAD}.scale", vocab)
     yield from _standardiser(HEAD_INPUT, mean, spread)
     yield MEAN_ROW, mean_row
-    yield f"{HEAD}.scale", scale
-    yield f"{HEAD}.bias", source.floats(f"{HEAD}.bias", vocab)
+    yield f"{HEAD}.scale", _padded(scale, TILE)
+    yield f"{HEAD}.bias", _padded(source.floats(f"{HEAD}.bias", vocab), TILE)
     unsigned = matrix.view(np.uint8) ^ 0x80
     yield f"{HEAD}.high", _nibble_planes(_padded(unsigned >> 4, TILE, GROUP))
     first, second = np.split(_padded(unsigned & 15, 1, 2 * GROUP), 2, axis=1)

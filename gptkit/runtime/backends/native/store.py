@@ -16,7 +16,7 @@ from gptkit.files import cache
 from gptkit.files.atomic import WriteError, folder_made
 from gptkit.runtime.backends.native.packing import RIDGE, Source, Tensors, packed_tensors
 
-_LAYOUT = 1
+_LAYOUT = 2
 _MOST_KEPT = 8  # each is as large as its model in int8
 
 

@@ -228,8 +228,8 @@ class Tracer(Ops[Value]):
             "outputs": vocab,
             "weights": self.tensor(f"{HEAD}.high", "uint8", *_planes(width, vocab, 4)),
             "extra": self.tensor(f"{HEAD}.low", "uint8", vocab, round_up(width, 2 * GROUP) // 2),
-            "scale": self.tensor.floats(f"{HEAD}.scale", vocab),
-            "bias": self.tensor.floats(f"{HEAD}.bias", vocab),
+            "scale": self.tensor.floats(f"{HEAD}.scale", round_up(vocab, TILE)),
+            "bias": self.tensor.floats(f"{HEAD}.bias", round_up(vocab, TILE)),
         }
 
     def _apply(self, operation: Operation, x: Value, **fields: Value | Array | float) -> Value:

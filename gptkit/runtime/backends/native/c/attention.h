@@ -4,15 +4,26 @@
 // sum runs in the order of the text, so a result does not depend on the rows that it is made with.
 #pragma once
 
+#ifndef NK
+#define NK TILE
+#endif
 INLINE char *block_of(const Pass *pass, const Row *row, int layer, int head, int64_t block) {
     int64_t index = (layer * pass->key_heads + head) * row->blocks + block;
     return row->cache + (size_t)index * BLOCK_BYTES(pass->head_size);
 }
 
-static void remember(const Pass *pass, const Row *row, int layer, const float *k, const float *v) {
-    int size = (int)pass->head_size, padded = ROUND_UP(size, TILE), lane = (int)(row->place % TILE);
-    for (int head = 0; head < pass->key_heads; head++, k += size, v += size) {
-        char *block = block_of(pass, row, layer, head, row->place / TILE);
+// A task is one key head, so that the thread that attends over it finds it in its own cache.
+static void remember(const Step *step, int head, int thread) {
+    (void)thread;
+    const Pass *pass = step->pass;
+    const Instruction *in = step->first;
+    int size = (int)pass->head_size, padded = ROUND_UP(size, TILE);
+    for (int n = 0; n < pass->counts[ALL_ROWS]; n++) {
+        const Row *row = pass->rows + n;
+        const float *k = cell(pass, n, in->x + head * size), *v = cell(pass, n, in->other + head * size);
+        char *block = block_of(pass, row, in->size, head, row->place / TILE);
+        if (!n || row[-1].cache != row->cache) prefetch_all(block, KEY_BYTES(size));
+        int lane = (int)(row->place % TILE);
         int16_t *restrict keys = (int16_t *)block;
         int8_t *restrict values = (int8_t *)block + KEY_BYTES(size);
         float key_step = step_for(k, size, 32767), value_step = step_for(v, size, 127);
@@ -25,37 +36,37 @@ static void remember(const Pass *pass, const Row *row, int layer, const float *k
 }
 
 // Queries that read the same keys: of neighbouring tokens, or of heads that share a key head.
+// While they are scored, memory fetches their values; while those are summed, the next head's keys.
 typedef struct {
     const char *blocks;
+    size_t next_head; // bytes from these blocks to its blocks
     int size, places; // of a head; that the last of them sees
     const Row *rows[QUERIES];
     const float *q[QUERIES];
     float *weights[QUERIES], *y[QUERIES]; // `weights` holds the scores first
 } Queries;
 
-// The keys are read, and then the values, a block at a time. This fetches a later one of those.
-INLINE void prefetch_part(const Queries *queries, int part) {
-    int blocks = (queries->places + TILE - 1) / TILE, size = queries->size;
-    const char *block = queries->blocks + (size_t)(part % blocks) * BLOCK_BYTES(size);
-    if (part < blocks) prefetch_all(block, KEY_BYTES(size));
-    else if (part < 2 * blocks) prefetch_all(block + KEY_BYTES(size), VALUE_BYTES(size));
-}
-
-enum { PARTS_AHEAD = 2 };
-
-INLINE void score(int count, const Queries *queries, float scale, int cold) {
+INLINE void score(int count, const Queries *queries, float scale) {
     int size = queries->size;
+    const float *q[QUERIES];
+    UNROLLED for (int n = 0; n < count; n++) q[n] = queries->q[n];
     for (int block = 0; block * TILE < queries->places; block++) {
         const int16_t *keys = (const int16_t *)(queries->blocks + block * BLOCK_BYTES(size));
-        if (cold) prefetch_part(queries, block + PARTS_AHEAD);
-        floats sums[QUERIES][2] = {{{0}}};
-        for (int i = 0; i < size; i++, keys += TILE) {
+        uintptr_t values = (uintptr_t)keys + KEY_BYTES(size);
+        floats sums[QUERIES][2];
+        UNROLLED for (int n = 0; n < count; n++) sums[n][0] = sums[n][1] = (floats){0};
+        for (int i = 0; i < size; i++, keys += TILE, values += TILE) {
+            prefetch(values);
+#ifndef NONEAR
+            prefetch((uintptr_t)keys + BLOCK_BYTES(size));
+#endif
             floats first = TO_FLOATS(WIDEN(keys)), second = TO_FLOATS(WIDEN(keys + LANES));
             UNROLLED for (int n = 0; n < count; n++) {
-                sums[n][0] += first * queries->q[n][i];
-                sums[n][1] += second * queries->q[n][i];
+                sums[n][0] += first * q[n][i];
+                sums[n][1] += second * q[n][i];
             }
         }
+        prefetch(values);
         UNROLLED for (int n = 0; n < count; n++)
             UNROLLED for (int half = 0; half < 2; half++) {
                 floats steps = FLOATS((const float *)keys + half * LANES) * scale;
@@ -70,35 +81,46 @@ static void softmax(const Row *row, float *restrict x) {
     for (int n = 0; n < span; n++)
         if (row->branch >> n & 1) x[count++] = x[trunk + n];
     float most = maximum(x, count);
-    for (int i = 0; i < count; i++) x[i] = x[i] - most < -60.0f ? 0.0f : exponential(x[i] - most);
-    float share = 1 / sum(x, count);
-    for (int i = 0; i < count; i++) x[i] *= share;
+    int padded = ROUND_UP(count, LANES);
+    for (int i = count; i < padded; i++) x[i] = -__FLT_MAX__ / 2;
+    for (int i = 0; i < padded; i++) { // `0 * gap` passes a NaN on
+        float gap = x[i] - most;
+        x[i] = exponential(gap) * (float)(gap > -60.0f) + 0 * gap;
+    }
+    float share = 1 / sum(x, padded);
+    for (int i = 0; i < padded; i++) x[i] *= share;
     for (int n = span - 1; n >= 0; n--) x[trunk + n] = row->branch >> n & 1 ? x[--count] : 0.0f;
 }
 
-INLINE void weigh(int count, const Queries *queries, int cold) {
+// A block's weights, times the steps of its values. What a row cannot see may have a NaN for a step.
+INLINE void scale_weights(float *y, const float *weights, const float *steps, int seen) {
+    UNROLLED for (int at = 0; at < TILE; at += LANES) {
+        ints counts = (ints){0, 1, 2, 3, 4, 5, 6, 7} < seen - at;
+        counts &= FLOATS(weights + at) != 0;
+        INTS(y + at) = (ints)(FLOATS(weights + at) * FLOATS(steps + at)) & counts;
+    }
+}
+
+INLINE void weigh(int count, const Queries *queries) {
     int size = queries->size, padded = ROUND_UP(size, TILE);
-    int blocks = (queries->places + TILE - 1) / TILE;
     floats sums[QUERIES][padded / LANES];
     memset(sums, 0, (size_t)count * sizeof sums[0]);
-    for (int block = 0; block < blocks; block++) {
+    for (int block = 0; block * TILE < queries->places; block++) {
         const char *start = queries->blocks + block * BLOCK_BYTES(size);
         const int8_t *values = (const int8_t *)start + KEY_BYTES(size);
-        const float *steps = (const float *)(values + TILE * padded);
-        if (cold) prefetch_part(queries, blocks + block + PARTS_AHEAD);
+        uintptr_t next_keys = (uintptr_t)start + queries->next_head;
         float weights[QUERIES][TILE];
-        UNROLLED for (int n = 0; n < count; n++) {
-            int seen = (int)queries->rows[n]->place + 1 - block * TILE;
-            for (int i = 0; i < TILE; i++) { // what it cannot see may have a step that is a NaN
-                float weight = queries->weights[n][block * TILE + i], scaled = weight * steps[i];
-                weights[n][i] = ((i < seen) & (weight != 0)) ? scaled : 0.0f;
-            }
-        }
+        UNROLLED for (int n = 0; n < count; n++)
+            scale_weights(weights[n], queries->weights[n] + block * TILE,
+                          (const float *)(values + TILE * padded),
+                          (int)queries->rows[n]->place + 1 - block * TILE);
+        prefetch(next_keys + KEY_BYTES(size) - LINE);
         for (int at = 0; at < padded / LANES; at += 2) {
             floats own[QUERIES][2];
             UNROLLED for (int n = 0; n < count; n++)
                 own[n][0] = sums[n][at], own[n][1] = sums[n][at + 1];
-            PRAGMA(GCC unroll 2) for (int i = 0; i < TILE; i++) {
+            PRAGMA(GCC unroll 1) for (int i = 0; i < TILE; i++, next_keys += NK) {
+                prefetch(next_keys);
                 const int8_t *value = values + i * padded + at * LANES;
                 floats first = TO_FLOATS(WIDEN(value)), second = TO_FLOATS(WIDEN(value + LANES));
                 UNROLLED for (int n = 0; n < count; n++) {
@@ -113,15 +135,14 @@ INLINE void weigh(int count, const Queries *queries, int cold) {
     for (int n = 0; n < count; n++) memcpy(queries->y[n], sums[n], (size_t)size * sizeof(float));
 }
 
-static void run_queries(const Step *step, const Queries *queries, int count, int cold) {
+static void run_queries(const Step *step, const Queries *queries, int count) {
     for (const Instruction *in = step->first; in < step->end; in++) {
         if (in->operation == SCORES) {
-            for (int part = 0; cold && part < PARTS_AHEAD; part++) prefetch_part(queries, part);
-            WITH_CONSTANT(count, COUNT, score(COUNT, queries, in->number, cold))
+            WITH_CONSTANT(count, COUNT, score(COUNT, queries, in->number))
         } else if (in->operation == SOFTMAX) {
             for (int n = 0; n < count; n++) softmax(queries->rows[n], queries->weights[n]);
         } else {
-            WITH_CONSTANT(count, COUNT, weigh(COUNT, queries, cold))
+            WITH_CONSTANT(count, COUNT, weigh(COUNT, queries))
         }
     }
 }
@@ -140,6 +161,7 @@ static void attend(const Step *step, int task, int thread) {
     const Instruction *in = step->first, *last = step->end - 1;
     Queries queries = {.blocks = block_of(pass, rows + first, in->size, key_head, 0), .size = size};
     queries.places = (int)rows[end - 1].place + 1;
+    queries.next_head = (size_t)rows[first].blocks * BLOCK_BYTES(size);
     int count = 0;
     for (int row = first; row < end; row++)
         for (int head = key_head * group; head < (key_head + 1) * group; head++) {
@@ -149,7 +171,7 @@ static void attend(const Step *step, int task, int thread) {
             queries.q[count] = cell(pass, row, in->x + head * size);
             queries.y[count] = cell(pass, row, last->y + head * size);
             queries.weights[count++] = own;
-            if (count == QUERIES) run_queries(step, &queries, count, opens), count = 0;
+            if (count == QUERIES) run_queries(step, &queries, count), count = 0;
         }
-    if (count) run_queries(step, &queries, count, opens);
+    if (count) run_queries(step, &queries, count);
 }

@@ -12,10 +12,10 @@ BEGIN_TARGET("avx2")
 
 #define KERNEL avx2_kernel
 #ifndef BB
-#define BB 5
+#define BB 6
 #endif
 #ifndef NB
-#define NB 5
+#define NB 6
 #endif
 enum { BYTE_BAND = BB, NIBBLE_BAND = NB };
 

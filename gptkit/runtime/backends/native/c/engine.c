@@ -61,6 +61,7 @@ static void run_step(const Kernel *kernel, const Step *step, int threads) {
     int rows = (int)step->pass->counts[in->rows], tiles = (in->outputs + TILE - 1) / TILE;
     if (!rows) return;
     switch (in->operation) {
+    case REMEMBER: pool_share(threads, kernel->remember, step, (int)step->pass->key_heads); break;
     case GATHER: pool_share(threads, kernel->gather, step, rows); break;
     case BYTES: pool_share(threads, kernel->bytes, step, tiles); break;
     case NIBBLES: pool_share(threads, kernel->nibbles, step, tiles); break;

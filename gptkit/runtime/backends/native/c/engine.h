@@ -37,9 +37,9 @@ typedef enum {
     ADD_SPIKES,     // y += x[`size` indices in extra] @ weights
     DOT,            // y[0] = x @ weights
     ROTATE,         // y = x, with `size` pairs of each head turned by weights and extra
-    REMEMBER,       // keep the keys x and the values other, of the layer `size`
-    LAST_ROWWISE = REMEMBER,
+    LAST_ROWWISE = ROTATE,
 
+    REMEMBER,  // keep the keys x and the values other, of the layer `size`
     GATHER,    // y = x, of the chosen rows
     BYTES,     // y = x @ int8 weights * scale + bias. extra has each column's sum.
     NIBBLES,   // y = x @ int4 weights, on the grids in scale, + bias
@@ -79,7 +79,7 @@ typedef struct {
     int64_t top;   // the length of its shortlist, or 0 for all the logits
     float *logits;
     int32_t *tokens; // of a shortlist
-    int32_t *sums;   // for a shortlist: room for an integer for each token
+    int32_t *sums;   // for a shortlist: room for each token's high sum, and then a bound for each tile
 } Wanted;
 
 typedef struct {
@@ -108,7 +108,7 @@ typedef void Task(const Step *step, int task, int thread);
 
 // The code for one instruction set.
 typedef struct {
-    Task *rowwise, *gather, *bytes, *nibbles, *attend, *head, *shortlist;
+    Task *rowwise, *remember, *gather, *bytes, *nibbles, *attend, *head, *shortlist;
 } Kernel;
 
 extern const Kernel scalar_kernel, avx2_kernel, avxvnni_kernel, avx512vnni_kernel, neon_kernel;

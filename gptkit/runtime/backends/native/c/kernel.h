@@ -12,4 +12,4 @@
 #include "attention.h"
 #include "rowwise.h"
 
-const Kernel KERNEL = {rowwise, gather, bytes, nibbles, attend, head, shortlist};
+const Kernel KERNEL = {rowwise, remember, gather, bytes, nibbles, attend, head, shortlist};

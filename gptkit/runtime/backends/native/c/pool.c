@@ -79,8 +79,11 @@ static void work(int thread) {
     const Step *step = pool.step;
     for (int n = 0, threads = pool.threads; n < threads && thread < threads; n++) {
         Share *share = pool.shares + (thread + n) % threads;
-        for (int next; share->next < share->end && (next = share->next++) < share->end;)
-            task(step, next, thread);
+        for (int left; (left = share->end - share->next) > 0;) { // fewer at a time near the end
+            int count = 1 + left / 6, first = atomic_fetch_add(&share->next, count);
+            for (int next = first; next < MIN(first + count, share->end); next++)
+                task(step, next, thread);
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #ifndef DISTANCE
-#define DISTANCE 768
+#define DISTANCE 512
 #endif
 
 // The matrix is [planes][tiles][lines / planes][line], with `per_line` inputs in a line.

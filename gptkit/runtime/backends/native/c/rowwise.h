@@ -1,9 +1,11 @@
 // The operations that treat each row by itself.
 #pragma once
 
-INLINE float from_half(uint16_t half) {
-    float magnitude = float_of((uint32_t)(half & 0x7fff) << 13) * 0x1p112f; // mends the exponent
-    return half >> 15 ? -magnitude : magnitude;
+static void token_row(const uint16_t *restrict halves, int width, float *restrict y) {
+    for (int i = 0; i < width; i++) {
+        float magnitude = float_of((halves[i] & 0x7fffu) << 13) * 0x1p112f; // mends the exponent
+        y[i] = halves[i] >> 15 ? -magnitude : magnitude;
+    }
 }
 
 INLINE float gelu_tanh(float x) { // 0.5 + 0.5 tanh(u) is the sigmoid of 2u
@@ -18,13 +20,14 @@ INLINE float gelu_erf(float x) { // Abramowitz and Stegun, 7.1.26
 }
 
 static void norm(const Instruction *in, float *restrict y, const float *restrict x) {
+    const float *restrict gain = in->scale, *restrict bias = in->bias;
     int width = in->inputs;
     float mean = in->operation == LAYER_NORM ? sum(x, width) / (float)width : 0;
     for (int i = 0; i < width; i++) y[i] = x[i] - mean;
     float variance = dot(y, y, width) / (float)width;
     // `0 * variance` turns an overflow into a NaN, which the logits will show.
     float inverse = 1 / __builtin_sqrtf(variance + in->number) + 0 * variance;
-    for (int i = 0; i < width; i++) y[i] = y[i] * inverse * in->scale[i] + in->bias[i];
+    for (int i = 0; i < width; i++) y[i] = y[i] * inverse * gain[i] + bias[i];
 }
 
 // A butterfly: each stage replaces pairs with their sum and difference.
@@ -72,6 +75,14 @@ static void rotate(const Instruction *in, int size, int64_t position, float *res
         }
 }
 
+static void add_spikes(const Instruction *in, float *restrict y, const float *x) {
+    const float *restrict weights = in->weights;
+    for (int n = 0, width = in->outputs; n < in->size; n++, weights += width) {
+        float spike = x[((const int64_t *)in->extra)[n]];
+        for (int i = 0; i < width; i++) y[i] += spike * weights[i];
+    }
+}
+
 #define EACH(value)                                                                                \
     for (int i = 0; i < width; i++) y[i] = (value);                                                \
     break
@@ -79,16 +90,16 @@ static void rotate(const Instruction *in, int size, int64_t position, float *res
 static void run_on_row(const Pass *pass, const Instruction *in, int row) {
     const Row *own = pass->rows + row; // only for ALL_ROWS
     const float *restrict x = cell(pass, row, in->x), *restrict other = cell(pass, row, in->other);
-    const float *restrict weights = in->weights;
+    const float *restrict weights = in->weights, *restrict scale = in->scale, *restrict bias = in->bias;
     float *restrict y = cell(pass, row, in->y);
     int width = in->inputs;
     switch (in->operation) {
-    case TOKEN_ROW: EACH(from_half(((const uint16_t *)in->weights)[own->token * width + i]));
+    case TOKEN_ROW: token_row((const uint16_t *)in->weights + own->token * width, width, y); break;
     case HEAD_ROW: head_row(in, (int)own->token, y); break;
-    case POSITION_ROW: EACH(weights[own->position * width + i]);
+    case POSITION_ROW: memcpy(y, weights + own->position * width, (size_t)width * sizeof *y); break;
     case ADD: EACH(x[i] + other[i]);
     case MULTIPLY: EACH(x[i] * other[i]);
-    case AFFINE: EACH(x[i] * in->scale[i] + in->bias[i]);
+    case AFFINE: EACH(x[i] * scale[i] + bias[i]);
     case LAYER_NORM:
     case RMS_NORM: norm(in, y, x); break;
     case GELU_TANH: EACH(gelu_tanh(x[i]));
@@ -98,15 +109,10 @@ static void run_on_row(const Pass *pass, const Instruction *in, int row) {
     case MIX: mix(y, x, width, in->size); break;
     case ROUND_BYTES: round_row(y, x, width, width, BYTE_OFFSET); break;
     case ROUND_NIBBLES: round_row(y, x, width, GROUP, 0); break;
-    case ROUND_HALVES: round_row(y, x, width, width, 0); break;
-    case ADD_SPIKES:
-        for (int n = 0; n < in->size; n++, weights += in->outputs)
-            for (int i = 0; i < in->outputs; i++)
-                y[i] += x[((const int64_t *)in->extra)[n]] * weights[i];
-        break;
+    case ROUND_HALVES: round_halves(y, x, width); break;
+    case ADD_SPIKES: add_spikes(in, y, x); break;
     case DOT: y[0] = dot(x, weights, width); break;
     case ROTATE: rotate(in, (int)pass->head_size, own->position, y, x); break;
-    case REMEMBER: remember(pass, own, in->size, x, other); break;
     }
 }
 

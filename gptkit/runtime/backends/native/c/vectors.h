@@ -62,10 +62,9 @@ INLINE void prefetch_all(const void *start, size_t bytes) {
 
 INLINE int32_t nearest(float x) { return (int32_t)(bits_of(x + ROUNDER) - bits_of(ROUNDER)); }
 
-// Within 3e-7 of the truth. It stops short of denormal numbers, which are slow.
+// Within 3e-7 of the truth from -60 to 60. It stays there, clear of the slow denormal numbers.
 INLINE float exponential(float x) {
-    x = x < -60.0f ? -60.0f : x;
-    x = x > 60.0f ? 60.0f : x;
+    x = float_of((bits_of(x) & 0x80000000) | MIN(bits_of(x) & 0x7fffffff, bits_of(60.0f)));
     float shifted = x * 1.44269504f + ROUNDER;
     float twos = shifted - ROUNDER;
     float r = x - twos * 0.693359375f + twos * 2.12194440e-4f; // ln 2, in two parts
