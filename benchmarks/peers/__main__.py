@@ -72,11 +72,10 @@ def main(
     results = Results(model, threads, describe_machine(threads), versions)
     results.parameters_mb = 4 * config.weight_count / MB
     for name in engines:
-        if "fidelity" in work and (CONTENDERS[name].pinned or not CONTENDERS[name].variant):
+        if "fidelity" in work and not CONTENDERS[name].variant:
             results.fidelity[name] = measure_fidelity(models, CONTENDERS[name], texts, threads)
     if not prepare:
-        timed = [name for name in engines if not CONTENDERS[name].pinned]
-        run_rounds(results, models, texts, timed, work, rounds, repeats)
+        run_rounds(results, models, texts, engines, work, rounds, repeats)
         if "export" in work:
             time_exports(results, models, engines)
         _publish(results, output)

@@ -3,15 +3,11 @@
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-import onnx
 
 from gptkit.bundle import Bundle
-from gptkit.bundle.layout import ROTARY
-from gptkit.graphs.spec import Form, Graph
-from gptkit.graphs.store import graph_bytes
+from gptkit.bundle.layout import HEAD
 
 _BUFFER_BYTES = 1 << 30  # far beyond any cache
 _PASSES = 4
@@ -29,9 +25,10 @@ def read_bandwidth(threads: int) -> float:
     return _BUFFER_BYTES / best
 
 
-def bytes_a_token(folder: Path) -> int:
-    """The weights that one step reads whole: all but the tables that it looks up."""
-    bundle = Bundle(folder)
-    graph = onnx.load_from_string(graph_bytes(bundle, Graph(Form.FUSED))).graph
-    read = {name for node in graph.node if "Gather" not in node.op_type for name in node.input}
-    return sum(stored.length for name, stored in bundle.index().items() if name in read - {*ROTARY})
+def bytes_a_token(bundle: Bundle) -> int:
+    """The weights that one step reads whole: of an integer head, only its high half."""
+    index = bundle.index()
+    blocks = sum(stored.length for name, stored in index.items() if name.startswith("h."))
+    if bundle.in_integers:
+        return blocks + index[f"{HEAD}.weight"].length // 2
+    return blocks + index[bundle.config.unembedding].length

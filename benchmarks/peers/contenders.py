@@ -51,7 +51,6 @@ class Contender:
     format: str  # in the family's own words
     arguments: Mapping[str, Any] = field(default_factory=dict)
     variant: str = ""  # how it differs from the family's default, which it does only in decoding
-    pinned: bool = False  # to one kernel, to measure that kernel's fidelity alone
 
     @property
     def label(self) -> str:
@@ -71,14 +70,8 @@ class Contender:
 
 
 def _gptkit(precision: str, speculate: bool) -> Contender:
-    arguments = {"provider": "cpu", "speculate": speculate}
+    arguments = {"provider": "native", "speculate": speculate}
     return Contender("gptkit", precision, arguments, variant="" if speculate else "no speculation")
-
-
-def _blockwise(precision: str) -> Contender:
-    """Unless it is pinned, only decoding takes this kernel."""
-    arguments = {"provider": "cpu", "speculate": False, "kernel": "blockwise"}
-    return Contender("gptkit", precision, arguments, variant="blockwise kernel", pinned=True)
 
 
 def _lookup(kind: str) -> Contender:
@@ -99,10 +92,8 @@ CONTENDERS = {
     "llama-q8-lookup": _lookup("Q8_0"),
     "gptkit-int8-plain": _gptkit("int8", speculate=False),
     "gptkit-int8": _gptkit("int8", speculate=True),
-    "gptkit-int8-blockwise": _blockwise("int8"),
     "llama-q4": Contender("llama.cpp", "Q4_0"),
     "llama-q4-lookup": _lookup("Q4_0"),
     "gptkit-int4-plain": _gptkit("int4", speculate=False),
     "gptkit-int4": _gptkit("int4", speculate=True),
-    "gptkit-int4-blockwise": _blockwise("int4"),
 }

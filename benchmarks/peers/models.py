@@ -99,7 +99,8 @@ def build_of(family: str) -> str:
     if family != "gptkit":
         return version_of(family)
     digest = hashlib.sha256()
-    for file in sorted((ROOT / "gptkit").rglob("*.py")):
+    sources = (file for file in (ROOT / "gptkit").rglob("*") if file.suffix in (".py", ".c", ".h"))
+    for file in sorted(sources):
         if {"analysis", "bench", "cli"}.isdisjoint(file.relative_to(ROOT).parts):
             digest.update(file.read_bytes())
     return digest.hexdigest()[:8]

@@ -20,6 +20,7 @@ _DECODE_COLUMNS = {
     "hidden": "With hidden states",
     "early": "At position 16",
     "late": "At position 1,000",
+    "pass": "A pass ÷ reading its weights",
     "one_thread": "One thread",
 }
 _EXPORT_COLUMNS = {"export": "Seconds", "size": "MB", "size_without_twin": "MB without a twin"}

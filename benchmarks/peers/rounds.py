@@ -16,6 +16,7 @@ from benchmarks.peers.texts import Texts
 from benchmarks.peers.works import DECODE_TOKENS, PREFILL_TOKENS, WORKS, Trial, Work, cold_start
 from gptkit.base.progress import log
 from gptkit.bench.worker import Worker
+from gptkit.bundle import Bundle
 from gptkit.bundle.layout import TWIN_WEIGHTS
 
 MB = 1e6
@@ -75,7 +76,9 @@ def run_rounds(
 
     for name in names:
         if WORKS["late"].takes(CONTENDERS[name]):
-            results.add("read_a_token", name, bytes_a_token(models.path(CONTENDERS[name])) / MB)
+            results.add(
+                "read_a_token", name, bytes_a_token(Bundle(models.path(CONTENDERS[name]))) / MB
+            )
 
 
 def _measure_memory(results: Results, name: str, trial: Trial) -> None:

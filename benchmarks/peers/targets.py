@@ -36,10 +36,10 @@ def check_targets(results: Results) -> list[Target]:
 
 def _decoding(results: Results) -> Iterator[Target]:
     for ours, theirs, bound in (
-        (INT8, "llama-q8", 2),
-        (PLAIN_INT8, "llama-q8", 1.5),
-        (FP32, "llama-f32", 2.2),
-        (INT4, "llama-q4", 1.2),
+        (INT8, "llama-q8", 2.5),
+        (PLAIN_INT8, "llama-q8", 1.8),
+        (FP32, "llama-f32", 2.8),
+        (INT4, "llama-q4", 1.6),
     ):
         what = f"sampled: {CONTENDERS[ours].label} ÷ {CONTENDERS[theirs].label}"
         yield Target(what, results.ratio("sampled", ours, theirs), bound)
@@ -49,19 +49,22 @@ def _decoding(results: Results) -> Iterator[Target]:
     for ours in (FP32, INT8):
         what = f"sampled {CONTENDERS[ours].format}: with hidden states ÷ without"
         yield Target(what, results.ratio("hidden", ours, ours, "sampled"), 0.9)
-    for ours, bound in ((PLAIN_FP32, 0.6), (PLAIN_INT8, 0.75)):
+    for ours, bound in ((PLAIN_FP32, 0.6), (PLAIN_INT8, 0.8)):
         what = f"{CONTENDERS[ours].format}: position 1,000 ÷ position 16"
         yield Target(what, results.ratio("late", ours, ours, "early"), bound)
+    yield Target(
+        "int8: a pass ÷ reading its weights", results.spread("pass", PLAIN_INT8), None, 1.15
+    )
 
 
 def _other_work(results: Results) -> Iterator[Target]:
     ratio = results.ratio
-    yield Target("int8 prefill ÷ CTranslate2 int8", ratio("prefill", INT8, "ct2-int8"), 1.2)
+    yield Target("int8 prefill ÷ CTranslate2 int8", ratio("prefill", INT8, "ct2-int8"), 1.3)
     yield Target("int8 batch ÷ CTranslate2 int8", ratio("batch", INT8, "ct2-int8"), 1.6)
     cold = ratio("cold_start", INT8, "llama-q8")
     yield Target("int8 cold start ÷ llama.cpp Q8_0", cold, at_most=1)
     memory = ratio("memory", INT8, "llama-q8")
-    yield Target("int8 peak memory, decoding ÷ llama.cpp Q8_0", memory, at_most=1.25)
+    yield Target("int8 peak memory, decoding ÷ llama.cpp Q8_0", memory, at_most=0.9)
     yield Target("fp32 export time ÷ optimum", ratio("export", FP32, "optimum"), at_most=0.5)
     size = results.spread("size_without_twin", FP32)
     overhead = Spread.of([size.median / results.parameters_mb]) if size else None

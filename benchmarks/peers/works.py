@@ -61,6 +61,11 @@ def decode_at(position: int, trial: Trial) -> Outcome:
     ).value, None
 
 
+def pass_over_read(trial: Trial) -> Outcome:
+    passing, reading = trial.worker.call("pass_seconds", trial.texts.prompt(0), LATE_TOKENS).value
+    return passing / reading, None
+
+
 def cold_start(trial: Trial) -> Outcome:
     with trial.start() as worker:
         return worker.call("first_token", PROMPTS[0]).age, None
@@ -106,5 +111,6 @@ WORKS = {
     "batch": Work("batch", batch, _is_default),
     "early": Work("position", partial(decode_at, PROMPT_TOKENS), _is_our_plain),
     "late": Work("position", partial(decode_at, LATE_POSITION), _is_our_plain),
+    "pass": Work("pass", pass_over_read, _is_our_plain),
     "cold_start": Work("cold", cold_start, _is_distinct),
 }

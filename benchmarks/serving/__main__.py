@@ -78,7 +78,7 @@ def main(
     threads = thread_count(threads)
     models = Models(DEFAULT_MODEL, [bundle] if bundle else [])
     bundle, gguf = (models.path(CONTENDERS[name]) for name in ("gptkit-int8", "llama-q8"))
-    model = gptkit.load(bundle, provider="cpu", threads=threads)
+    model = gptkit.load(bundle, provider="native", threads=threads)
     program = program or llama_server(version_of("llama.cpp"))
     slots = max(load.clients for load in LOADS.values())
     commands = {

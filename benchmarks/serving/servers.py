@@ -18,7 +18,7 @@ _START_SECONDS = 300
 
 
 def gptkit_command(bundle: Path, threads: int) -> list[object]:
-    options = ["--model", bundle, "--provider", "cpu", "--threads", threads]
+    options = ["--model", bundle, "--provider", "native", "--threads", threads]
     return [sys.executable, "-m", "gptkit", "serve", *options]
 
 
