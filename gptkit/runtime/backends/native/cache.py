@@ -98,6 +98,8 @@ class NativeCache(Cache):
         return RidgeRunner(self._engine)
 
     def _job(self, feed: Feed) -> Job:
+        if feed.parents and all(parent == node - 1 for node, parent in enumerate(feed.parents)):
+            feed = feed._replace(parents=())  # it does not branch, and so may be of any length
         self._check(feed)
         config, count = self._config, min(feed.logits, len(feed.tokens))
         memory = self._room(feed.slot, feed.slot.length + len(feed.tokens))
