@@ -37,6 +37,7 @@ def read(lines: Lines, reading: Reading, wait: bool = True) -> Contents:
     dialect = Dialect(
         separator,
         spaced=reading.typed or f"{separator} " in header_line,
+        exact=reading.exact,
         multiline=not reading.typed,
         quotes_text=header_line.startswith('"'),
     )

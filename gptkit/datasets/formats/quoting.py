@@ -13,6 +13,10 @@ _UNCLOSED = "The row opens a quotation mark and does not close it."
 _SWALLOWED = (
     "A quotation mark on line {first} is closed on line {last}, but each line looks like a row. "
 )
+_SPARE_SPACE = (
+    "A cell has a space before it, beyond the one that parts cells. If that belongs to it, put "
+    'quotation marks around the cell, as in " Mary". If not, remove it.'
+)
 _IF_ONE_CELL = "If they are one row, put quotation marks around each of its cells."
 _IF_TEXT = 'If the marks belong to the text, write each such cell as """Hello.""" is written.'
 
@@ -21,6 +25,7 @@ _IF_TEXT = 'If the marks belong to the text, write each such cell as """Hello.""
 class Dialect:
     separator: str
     spaced: bool = False  # spaces after a separator are not a part of the cell
+    exact: bool = False  # then a second space may be, so it is not dropped in silence
     multiline: bool = True  # a quoted cell may hold line breaks
     quotes_text: bool = False  # the file's writer quotes text even where no rule asks for it
 
@@ -40,7 +45,10 @@ def records(lines: Lines, dialect: Dialect, notes: Notes) -> Iterator[Record]:
         if len(line) > MAX_ROW_CHARS:
             yield Record(number, [], TOO_LONG)
         elif line.strip():
-            yield _record((number, line), lines, dialect, notes)
+            record = _record((number, line), lines, dialect, notes)
+            if dialect.spaced and dialect.exact and _has_spare_space(line, dialect.separator):
+                record = record._replace(problem=record.problem or _SPARE_SPACE)
+            yield record
 
 
 def joined(cells: Iterable[str], separator: str) -> str:
@@ -50,6 +58,12 @@ def joined(cells: Iterable[str], separator: str) -> str:
     return separator.join(
         _quoted(cell) if whole or _needs_quotes(cell, separator) else cell for cell in cells
     )
+
+
+def _has_spare_space(line: str, separator: str) -> bool:
+    """Whether a cell without quotation marks begins with a space that does not part cells."""
+    unquoted = re.sub(r'"[^"]*("|$)', '""', without_end(line))
+    return bool(re.search(f'(^|{re.escape(separator)} ) +(?![ "])', unquoted))
 
 
 def _quoted(cell: str) -> str:

@@ -38,6 +38,7 @@ class Reading:
     encoding: str = "utf-8"
     sheet: str | None = None
     typed: bool = False  # as lists are: any text file may have columns, and a line is a row
+    exact: bool = False  # a space before a cell may be meant, as in a token, so none is guessed at
     said: set[str] = field(default_factory=set, compare=False)  # a file is read more than once
 
     def is_header(self, names: Sequence[str], first: bool) -> bool:
