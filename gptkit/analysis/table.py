@@ -5,10 +5,10 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-Cell = str | int | float | None
+from gptkit.datasets.formats.formulas import escaped
+from gptkit.datasets.formats.rows import ERROR
 
-# A spreadsheet runs a cell that starts with one of these as a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+Cell = str | int | float | None
 
 
 @dataclass(frozen=True)
@@ -19,20 +19,22 @@ class Table:
     rows: Sequence[Sequence[Cell]]  # a list of cells for each
 
     def to_csv(self) -> str:
-        """Every row at full precision, with an apostrophe before text that looks like a formula."""
+        """Every row at full precision, with an apostrophe before text that looks like a formula.
+
+        A table that needs one also gets the column `error`, by which gptkit knows to drop it again.
+        """
+        plain = [list(row) for row in (self.header, *self.rows)]
+        rows = [[escaped(cell) if isinstance(cell, str) else cell for cell in row] for row in plain]
+        if rows != plain and ERROR not in self.header:
+            rows = [[*rows[0], ERROR], *([*row, None] for row in rows[1:])]
         text = io.StringIO()
-        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows([_defuse(cell) for cell in row] for row in (self.header, *self.rows))
+        # Rows end in LF, so that a CR within a cell is known to be text.
+        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(rows)
         return text.getvalue()
 
     def shown(self, limit: int) -> list[list[str]]:
         """Internal: the first `limit` rows, rounded for reading."""
         return [[_format(cell) for cell in row] for row in self.rows[:limit]]
-
-
-def _defuse(cell: Cell) -> Cell:
-    risky = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{cell}" if risky else cell
 
 
 def _format(cell: Cell) -> str:

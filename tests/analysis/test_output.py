@@ -13,7 +13,9 @@ import pytest
 from gptkit import GptkitError
 from gptkit.analysis import frequency, neighbors, pca, pca_by_layer, report, tokens
 from gptkit.analysis.figures.style import drawable
+from gptkit.analysis.pairs import read_texts
 from gptkit.analysis.studies.report import Report
+from gptkit.analysis.table import Table
 
 AWKWARD = ["$x_1$", "$\\nope{$", "<b>", "=1+1", "-2", "@a", "_x", "a--b", "\x1b[2J", "中文", "🦭"]
 GROUPS = dict(zip(AWKWARD, ["$\\bad{$", "<i>", "=2"] * 4, strict=False))
@@ -39,7 +41,8 @@ def test_awkward_text_stays_text_in_every_file(tiny, tmp_path, caplog, study):
     assert not re.search("<[bi]>", page.read_text(encoding="utf-8"))
     with table.open(encoding="utf-8-sig", newline="") as file:
         cells = [cell for row in csv.reader(file, quoting=csv.QUOTE_NONNUMERIC) for cell in row]
-    assert not any(isinstance(cell, str) and cell.startswith(tuple("=+-@")) for cell in cells)
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    assert {text for text in texts if text.startswith(tuple("=+-@"))} <= {*"+-@", "-2"}  # inert
 
 
 def test_the_numbers_in_files_are_exact_and_the_words_are_as_given(tiny, tmp_path):
@@ -52,6 +55,13 @@ def test_the_numbers_in_files_are_exact_and_the_words_are_as_given(tiny, tmp_pat
     assert [float(row["PC2 loading"]) for row in rows] == list(result.loadings.coordinates[:, 1])
     assert "&lt;b&gt;" in result._repr_html_()
     assert "$x_1$" in [text.get_text() for text in result.figure().axes[1].texts]
+
+
+@pytest.mark.parametrize("word", ["=1+1", "'=1+1", "- a", " @b", "-2", "'tis", "a\r\nb", "a, b"])
+def test_a_studys_table_reads_back_as_it_went_in(tmp_path, word):
+    table = Table(("word", "score"), [(word, -1.5), ("plain", 2)])
+    (tmp_path / "t.csv").write_bytes(table.to_csv().encode("utf-8-sig"))
+    assert [text for [text] in read_texts(tmp_path / "t.csv", "word", "utf-8")] == [word, "plain"]
 
 
 def test_a_character_that_no_font_has_is_shown_by_its_code():
