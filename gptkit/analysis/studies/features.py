@@ -24,7 +24,7 @@ from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import track
 from gptkit.runtime.model import Model
-from gptkit.runtime.prompts import document_ids
+from gptkit.runtime.prompts import document_ids, typed_ids
 
 MAX_TOKENS, MAX_TOP = 100_000, 100
 DEFAULT_TOP, DEFAULT_NEW_TOKENS = 5, 20
@@ -189,11 +189,10 @@ def _strongest(text: Spliced, at: int) -> list[tuple[int, float]]:
 def _encode(model: Model, sae: SAE, asked: Asked, new: int) -> list[list[int]]:
     """Each text's ids, after the start token if the SAE was trained with one."""
     config, rows, tokens = model.config, [], 0
-    has_start = sae.start_token and model.bundle.start_token is not None
+    encode = document_ids if sae.start_token else typed_ids
     for n, text in enumerate(asked.clean):
         with numbered(asked, n):
-            ids = text_ids(model, text, config.n_positions - has_start, "an SAE's study")
-            rows.append(document_ids(model.bundle, ids) if has_start else ids)
+            rows.append(text_ids(model, text, config.n_positions, "an SAE's study", encode))
             if len(rows[-1]) < 2:
                 raise GptkitError("The text is one token, and a loss needs two. Give more.")
         tokens += len(rows[-1]) + min(new, config.n_positions)

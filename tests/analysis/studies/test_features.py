@@ -8,6 +8,7 @@ import torch
 from gptkit import GptkitError, analysis
 from tests.hooks import run_hooked
 from tests.saes import HOOK, save_sae
+from tests.server.support import make_llama
 from tests.tiny import VOCAB
 
 TEXTS = ["Some text.", "More"]
@@ -62,6 +63,17 @@ def test_a_perfect_sae_loses_nothing(tiny, tmp_path, oldest):
     result = analysis.features("Some text.", tiny.model, sae=tmp_path)
     assert result.error < 1e-6 and result.active == 32
     assert result.losses["spliced"] == pytest.approx(result.losses["original"], abs=1e-5)
+
+
+def test_a_llama_gets_its_start_token_only_if_the_sae_was_trained_with_one(tmp_path):
+    llama, text = make_llama(tmp_path), "Ines buys ten pens"
+    for start in (True, False):
+        save_sae(tmp_path / "sae", metadata={"prepend_bos": start})
+        [found] = analysis.features(text, llama.model, sae=tmp_path / "sae").texts
+        ids = llama.tokenizer(text, add_special_tokens=start).input_ids
+        assert (found.ids, len(found.error)) == (ids, 4)
+        expected = loss(run_hooked(llama.reference, ids)[0], ids)
+        assert found.losses[0] == pytest.approx(expected, abs=1e-4)
 
 
 def trained_with(version):
