@@ -27,6 +27,22 @@ def encoded(model):
         )
 
 
+SETS = {"answer": [{"y", "e", "s"}, "3..7", "r"], "foil": [["n", "o"], "0..2", '["s", "t"]']}
+
+
+def encoded_with_sets(model):
+    """As `encoded`, with the probability difference of SETS."""
+    sets = [("yes", "no"), ("34567", "012"), ("r", "st")]
+    for (clean, corrupted, _), tokens in zip(encoded(model), sets, strict=True):
+
+        def difference(logits, tokens=tokens):
+            probabilities = torch.as_tensor(logits)[-1].softmax(-1)
+            answers, foils = (probabilities[model.encode(text)].sum() for text in tokens)
+            return answers - foils
+
+        yield clean, corrupted, difference
+
+
 @cache
 def ungrouped(reference):
     """The same function, with a key and a value head for each head."""

@@ -1,15 +1,15 @@
 """Prompts and corpora from users' tables and files."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from itertools import islice
 from os import PathLike
 from typing import Any, NamedTuple
 
+from gptkit.analysis.answers import IdText
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.api import table_of
-from gptkit.datasets.formats.rows import Cells, Reading, as_text, plain
+from gptkit.datasets.formats.rows import Cells, Reading, as_json, as_text, plain
 from gptkit.datasets.reader import is_table, text_of
 from gptkit.datasets.table import Entry, Table
 from gptkit.files.textfile import TextPath, name_of, read_chunks
@@ -26,12 +26,8 @@ _USUAL = {
     "answer": ("answer", "correct_idx"),
     "foil": ("foil", "incorrect_idx"),
 }
+_OF_TOKENS = "answer", "foil"
 _OF_IDS = "_idx", "_id"  # how the name of a column of token ids ends
-_WHOLE_NUMBER = re.compile(r"\s*(\d{1,18})(\.0*)?\s*")  # pandas writes 389.0 in a column with gaps
-
-
-class TokenId(int):
-    """An answer or a foil that a table gives by its id."""
 
 
 class PairColumns(NamedTuple):
@@ -59,7 +55,8 @@ def read_pairs(data: Data, encoding: str, named: PairColumns) -> PairTable:
     Reading stops one row past MAX_PROMPTS.
     """
     wanted = {"clean": "clean"} | {k: str(v) for k, v in named._asdict().items() if v is not None}
-    reading = Reading(tuple(wanted.values()), encoding=encoding)
+    # Only `clean` is asked of the reader, which would refuse a list, and so a set of tokens.
+    reading = Reading((wanted["clean"],), encoding=encoding, exact=True)
     with table_of(_as_table(data), reading) as (table, _):
         entries = list(islice(_sound_entries(data, table), MAX_PROMPTS + 1))
 
@@ -71,11 +68,10 @@ def read_pairs(data: Data, encoding: str, named: PairColumns) -> PairTable:
 
     cells: dict[str, list[Any]] = {role: [] for role in columns}
     for entry in entries:
-        texts = dict(zip(wanted, entry.texts, strict=True))
         try:
             for role, column in columns.items():
-                text = texts[role] if role in texts else _text_in(entry.cells, column)
-                cells[role].append(_token(text, column) if role in ("answer", "foil") else text)
+                cell = _cell_in(entry.cells, column, needed=role in wanted)
+                cells[role].append(_tokens(cell, column) if role in _OF_TOKENS else text_of(cell))
         except GptkitError as error:
             raise _at_line(data, entry, str(error)) from None
 
@@ -104,19 +100,23 @@ def _as_table(data: Data) -> Data:
     return {"clean": data} if are_texts else data
 
 
-def _text_in(cells: Cells, column: str) -> str:
+def _cell_in(cells: Cells, column: str, needed: bool) -> object:
     found = [cell for name, cell in cells.items() if plain(name) == column]
     if len(found) > 1:
         raise GptkitError(f"There are {len(found)} columns named {column!r}. Rename one.")
-    return text_of(found[0]) if found else ""
+    if needed and not found:
+        names = ", ".join(f"{name!r:.60}" for name in islice(cells, 20))
+        raise GptkitError(f"There is no column {column!r}. The columns: {names}.")
+    return found[0] if found else ""
 
 
-def _token(text: str, column: str) -> str | TokenId | None:
-    if not text or not column.endswith(_OF_IDS):
-        return text or None
-    if not (number := _WHOLE_NUMBER.fullmatch(text)):
-        raise GptkitError(f"The column {column!r} is for token ids, and it holds {text!r:.40}.")
-    return TokenId(number[1])
+def _tokens(cell: object, column: str) -> str | None:
+    """An answer or a foil, as it would be typed. A list is a set of tokens."""
+    cell = as_json(sorted(cell, key=str) if isinstance(cell, Set) else cell)
+    if cell == []:
+        raise GptkitError(f"The set in the column {column!r} is empty.")
+    text = as_text(cell) if isinstance(cell, list) else text_of(cell)
+    return (IdText(text) if column.endswith(_OF_IDS) else text) or None
 
 
 def _sound_entries(data: Data, table: Table) -> Iterator[Entry]:

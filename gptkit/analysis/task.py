@@ -1,16 +1,19 @@
-"""A task: prompts, perhaps each with a corrupted twin, and the two tokens to compare after each."""
+"""A task: prompts, perhaps each with a corrupted twin, and the tokens to compare after each."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache, partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gptkit.analysis import cost
+from gptkit.analysis.answers import HOW_TO_WRITE_A_SET, Answers, TokenSet, as_typed, read_tokens
 from gptkit.analysis.labels import shorten, token_label, token_labels
+from gptkit.analysis.measure.metric import LogitDifference, Metric, ProbabilityDifference
 from gptkit.analysis.origin import ModelLike, Origin, inputs_of
 from gptkit.analysis.pairs import (
     MAX_PROMPTS,
@@ -19,14 +22,12 @@ from gptkit.analysis.pairs import (
     Data,
     PairColumns,
     PairTable,
-    TokenId,
     is_path,
     read_pairs,
 )
-from gptkit.analysis.prompt import labels_in_text, one_token, text_ids
+from gptkit.analysis.prompt import labels_in_text, text_ids
 from gptkit.analysis.weights import unembedding
 from gptkit.base.arrays import Array
-from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
 from gptkit.datasets.table import count_unseen, unseen_notes
@@ -37,9 +38,17 @@ from gptkit.runtime.prompts import MAX_PROMPT_CHARS
 
 Texts = str | Iterable[str] | None
 
-_LEAST_GAP = 1e-3  # in logits. A share of less would be mostly rounding error.
+MAX_SET_TOKENS = 5_000_000  # in the answers and foils of all the prompts
+_IN_MEMORY = "YOUR-PAIRS.csv"  # in a command, for a table that has no file
 _SAMPLE = 100  # prompts, from which the cost of too many is estimated
 _LIKE_A_FOIL = re.compile("foil|incorrect|wrong|distract|false", re.IGNORECASE)
+
+
+class Work(NamedTuple):
+    """What a study does for one prompt."""
+
+    tokens: float  # that go through the whole model
+    readings: float  # of the metric
 
 
 @dataclass(frozen=True)
@@ -48,8 +57,8 @@ class Asked:
 
     clean: list[str]
     corrupted: list[str]
-    answers: list[str | TokenId | None]
-    foils: list[str | TokenId | None]
+    answers: list[str | None]
+    foils: list[str | None]
     table: PairTable  # empty if there was none
     options: dict[str, Any]  # of the command that gives it again
 
@@ -58,8 +67,8 @@ class Asked:
         cls,
         clean: Texts,
         corrupted: Texts,
-        answer: Texts,
-        foil: Texts,
+        answer: Answers,
+        foil: Answers,
         pairs: Data,
         encoding: str,
         columns: PairColumns = USUAL_COLUMNS,
@@ -70,10 +79,14 @@ class Asked:
         if pairs is None and columns != USUAL_COLUMNS:
             raise GptkitError("Only a table has columns to name. Give one with --pairs.")
         table = PairTable() if pairs is None else read_pairs(pairs, encoding, columns)
-        given = {"clean": clean, "corrupted": corrupted, "answer": answer, "foil": foil}
-        lists = {name: listed(name, texts) for name, texts in given.items() if texts is not None}
+        prompts = {"clean": clean, "corrupted": corrupted}
+        lists = {name: listed(name, texts) for name, texts in prompts.items() if texts is not None}
+        for role, given in {"answer": answer, "foil": foil}.items():
+            if given is not None:
+                each = [given] if isinstance(given, Set) else listed(role, given)
+                lists[role] = [as_typed(role, tokens) for tokens in each]
         options: dict[str, Any] = {name: lists.get(name) for name in ("answer", "foil")}
-        options["pairs"] = pairs if pairs is None or is_path(pairs) else "YOUR-PAIRS.csv"
+        options["pairs"] = pairs if pairs is None or is_path(pairs) else _IN_MEMORY
         options |= {f"{role}_column": name for role, name in columns._asdict().items()}
         options["encoding"] = None if encoding == UTF8 else encoding
         lists = table.cells | lists
@@ -83,12 +96,28 @@ class Asked:
             lists[name] = texts * count if len(texts) == 1 else texts
         for name, texts in lists.items():
             if len(texts) != count:
+                sets = "" if name == "corrupted" else f" {HOW_TO_WRITE_A_SET}"
                 raise GptkitError(
                     f"The clean prompts number {count:,}, and `{name}` has {len(texts):,}. "
-                    "Give one for each prompt."
+                    f"Give one for each prompt.{sets}"
                 )
         twins = lists.get("corrupted", [])
         return cls(lists["clean"], twins, lists["answer"], lists["foil"], table, options)
+
+    def for_test(self, pairs: Data, encoding: str, columns: PairColumns) -> "Asked":
+        """The same task on another table.
+
+        An answer or foil that was given for all prompts serves where that table has no column for
+        it, and replaces the column if it did so in the first table.
+        """
+        test = Asked.of(None, None, None, None, pairs, encoding, columns)
+        for role, side in (("answer", test.answers), ("foil", test.foils)):
+            given = self.options[role] or ()
+            if len(given) > 1 and role not in test.table.cells:
+                raise GptkitError(f"Each pair was given its own {role}, so these need a column.")
+            if len(given) == 1 and (role not in test.table.cells or role in self.table.cells):
+                side[:], test.options[role] = given * len(side), given
+        return test
 
     def check_twins(self, study: str) -> None:
         if not self.corrupted:
@@ -111,6 +140,14 @@ class Asked:
                     f"empty column `{role}`."
                 )
 
+    def with_test(self, test: "Asked") -> "Asked":
+        """With the options and files of its test pairs too, for `provenance`."""
+        options = {name: value for name, value in test.options.items() if name.endswith("_column")}
+        path = test.options["pairs"]
+        options["test_pairs"] = "YOUR-TEST-PAIRS.csv" if path == _IN_MEMORY else path
+        table = replace(self.table, files=self.table.files + test.table.files)
+        return replace(self, table=table, options=self.options | options)
+
     def provenance(self, study: str, given: ModelLike, model: Model, **options: object) -> Any:
         """A result's `origin` and `inputs`."""
         texts = self.clean
@@ -128,32 +165,37 @@ class EncodedTask:
     model: Model
     clean: list[list[int]]
     corrupted: list[list[int]]  # empty if there are none
-    answers: list[int]
-    foils: list[int]
+    answers: list[TokenSet]
+    foils: list[TokenSet]
+    of_sets: bool  # whether any of those was given as a set
+    flops: float  # what the study will cost
     notes: tuple[str, ...] = ()  # on how the prompts and tokens were typed
 
     def __len__(self) -> int:
         return len(self.clean)
 
-    @property
-    def directions(self) -> Array:
-        """[prompts, width]: what takes a normed final state to answer's logit less foil's."""
-        head = unembedding(self.model)
-        directions: Array = head[self.answers].astype(np.float64) - head[self.foils]
-        return directions
+    def take(self, pairs: Sequence[int]) -> "EncodedTask":
+        """The task of only those pairs."""
+        sides = ("clean", "corrupted", "answers", "foils")
+        taken: dict[str, Any] = {side: [getattr(self, side)[n] for n in pairs] for side in sides}
+        return replace(self, **taken)
 
-    @property
-    def labels(self) -> tuple[list[str], list[str]]:
-        """Of the answers, and of the foils."""
-        tokenizer = self.model.tokenizer
-        return token_labels(tokenizer, self.answers), token_labels(tokenizer, self.foils)
+    @cached_property
+    def metric(self) -> Metric:
+        matrix = self.model.bundle.weights()[self.model.config.unembedding]
+        answers, foils = ([tokens.ids for tokens in side] for side in (self.answers, self.foils))
+        return (ProbabilityDifference if self.of_sets else LogitDifference)(matrix, answers, foils)
 
     @property
     def caption(self) -> str:
         """For a figure's title."""
         if len(self) > 1:
             return f"{len(self):,} {'pairs' if self.corrupted else 'prompts'}"
-        return " over ".join(shorten(labels[0]) for labels in self.labels)
+        return " over ".join(shorten(label) for label in self._first_labels)
+
+    @property
+    def _first_labels(self) -> tuple[str, str]:
+        return self.answers[0].label(self.model), self.foils[0].label(self.model)
 
     def first(self, n: int) -> int:
         """The first position at which a pair's prompts differ."""
@@ -168,17 +210,27 @@ class EncodedTask:
         return [a if a == b else f"{b}→{a}" for a, b in zip(new, old, strict=True)]
 
     def numbers(self) -> dict[str, Any]:
-        """What a result's JSON says of its task."""
-        answers, foils = self.labels
-        twins = {"corrupted_ids": self.corrupted} if self.corrupted else {}
-        return {"clean_ids": self.clean, **twins, "answers": answers, "foils": foils}
+        """What a result's JSON says of its task. A set of tokens is a list."""
+
+        @cache
+        def labels(tokens: TokenSet) -> str | list[str]:
+            found = token_labels(self.model.tokenizer, tokens.ids)
+            return found if self.of_sets else found[0]
+
+        return {
+            "metric": self.metric.name,
+            "clean_ids": self.clean,
+            **({"corrupted_ids": self.corrupted} if self.corrupted else {}),
+            "answers": list(map(labels, self.answers)),
+            "foils": list(map(labels, self.foils)),
+        }
 
     def summary(self, clean: Array, corrupted: Array | None = None) -> str:
-        """A sentence on the logit differences [prompts] after the prompts as they are."""
-        many = len(self) > 1
-        subject = "The answer's logit less the foil's"
+        """A sentence on the metric [prompts] after the prompts as they are."""
+        many, quantity = len(self) > 1, self.metric.quantity
+        subject = f"The answer's {quantity} less the foil's"
         if not many:
-            subject = "The logit of {} less that of {}".format(*chain(*self.labels))
+            subject = "The {} of {} less that of {}".format(quantity, *self._first_labels)
 
         def figure(values: Array) -> str:
             return f"{values.mean():+z.3f}" + (f" (SD {values.std(ddof=1):.3f})" if many else "")
@@ -192,17 +244,17 @@ class EncodedTask:
         )
 
     def check_gap(self, clean: Array, corrupted: Array | None) -> None:
-        """Refuse logit differences [prompts] that leave no effect to take shares of."""
+        """Refuse values of the metric [prompts] that leave no effect to take shares of."""
         gap = float((clean if corrupted is None else clean - corrupted).mean())
         check_finite(gap)
-        if abs(gap) < _LEAST_GAP:
+        if abs(gap) < self.metric.least_gap:
             raise GptkitError(
                 f"{self.summary(clean, corrupted)} There is nothing to "
                 f"{'lose' if corrupted is None else 'recover'}: change the prompts or tokens."
             )
 
     def cautions(self, clean: Array, corrupted: Array | None) -> list[str]:
-        """Notes for a study that gives shares of the effect, from the logit differences."""
+        """Notes for a study that gives shares of the effect, from the metric [prompts]."""
         effects = clean if corrupted is None else clean - corrupted
         deviation = spread(effects)
         if deviation is None or abs(effects.mean()) > 2 * deviation / np.sqrt(len(self)):
@@ -215,18 +267,18 @@ class EncodedTask:
 
 
 def encode_task(
-    model: Model, asked: Asked, study: str, max_tokens: int, passes: Callable[[int, int], float]
+    model: Model, asked: Asked, study: str, max_tokens: int, work: Callable[[int, int], Work]
 ) -> EncodedTask:
     """Check it all before any work.
 
-    `passes(length, first)` is how many tokens go through the model for a prompt of that length,
-    which differs from its twin from position `first` on.
+    `work(length, first)` is for a prompt of that length, which differs from its twin from position
+    `first` on.
     """
     asked.check_unused_columns()
     unembedding(model)  # which only an fp32 bundle has
     count, limit = len(asked.clean), min(max_tokens, model.config.n_positions)
     a_token = cost.token_flops(model.config)
-    clean, corrupted, chosen, flops = [], [], [], 0.0
+    clean, corrupted, works = [], [], []
     for n in range(count if count <= MAX_PROMPTS else _SAMPLE):
         with numbered(asked, n):
             texts = [asked.clean[n], *asked.corrupted[n : n + 1]]
@@ -234,52 +286,76 @@ def encode_task(
             if (length := max(map(len, rows))) > limit:
                 raise GptkitError(
                     f"The text has {length:,} tokens, and {study} takes {limit:,} tokens. It could "
-                    f"cost {cost.describe(a_token * passes(length, 0))}. Shorten it."
+                    f"cost {cost.describe(a_token * work(length, 0).tokens)}. Shorten it."
                 )
-            flops += a_token * passes(length, _first_difference(*rows) if rows[1:] else 0)
-            words = {"answer": asked.answers[n], "foil": asked.foils[n]}
-            chosen.append([_token_id(model, role, word) for role, word in words.items()])
+            works.append(work(length, _first_difference(*rows) if rows[1:] else 0))
         clean.append(rows[0])
         corrupted += rows[1:]
+    flops = a_token * sum(one.tokens for one in works)
     if count > MAX_PROMPTS:
         raise GptkitError(
             f"There are over {MAX_PROMPTS:,} prompts, which is the most that {study} takes. They "
             f"would cost no less than {cost.describe(flops / _SAMPLE * count)}. Use a sample."
         )
+    given_answers, given_foils = _read_answers(model, asked)
+    of_sets = any(tokens and tokens.is_set for tokens in given_answers + given_foils)
+    if of_sets:  # a probability needs every logit
+        a_reading = 2 * model.config.vocab_size * model.config.n_embd
+        flops += a_reading * sum(one.readings for one in works)
     if count > 1:  # one prompt is bounded by its length
         cost.check_cost(flops, f"These {count:,} prompts", "Use fewer or shorter ones.")
 
-    answers = _or_likeliest(model, [pair[0] for pair in chosen], clean)
-    others = () if corrupted else answers
-    foils = _or_likeliest(model, [pair[1] for pair in chosen], corrupted or clean, others)
+    answers = _or_likeliest(model, given_answers, clean)
+    others = answers if of_sets or not corrupted else ()
+    foils = _or_likeliest(model, given_foils, corrupted or clean, others)
     for n, (answer, foil) in enumerate(zip(answers, foils, strict=True)):
         with numbered(asked, n):
-            if answer == foil:
-                raise GptkitError(
-                    f"The answer and the foil are both {token_label(model.tokenizer, answer)}: by "
-                    "default, each is its prompt's likeliest next token. Name two different "
-                    "tokens with --answer and --foil."
-                )
-    task = EncodedTask(model, clean, corrupted, answers, foils)
+            _check_apart(model, answer, foil)
+    task = EncodedTask(model, clean, corrupted, answers, foils, of_sets, flops)
     unseen = unseen_notes(count_unseen(asked.clean + asked.corrupted))
     for note in unseen:
         log.warning("%s", note)  # now too, since the result may be an hour away
     return replace(task, notes=(*unseen, *_missing_space(task)))
 
 
-def _token_id(model: Model, role: str, given: str | TokenId | None) -> int | None:
-    if isinstance(given, TokenId):
-        return check_int(f"The {role}'s token id", int(given), 0, model.tokenizer.size - 1)
-    return None if given is None else one_token(model, role, given)
+def _read_answers(model: Model, asked: Asked) -> list[list[TokenSet | None]]:
+    """The answers, and the foils. None asks for the default."""
+    read = lru_cache(maxsize=None, typed=True)(partial(read_tokens, model))
+    sides: list[list[TokenSet | None]] = [[], []]
+    size = 0
+    for n, texts in enumerate(zip(asked.answers, asked.foils, strict=True)):
+        for side, role, text in zip(sides, ("answer", "foil"), texts, strict=True):
+            with numbered(asked, n):
+                tokens = None if text is None else read(role, text)
+            side.append(tokens)
+            size += len(tokens.ids) if tokens else 0
+        if size > MAX_SET_TOKENS:
+            raise GptkitError(
+                f"The sets of the first {n + 1:,} prompts hold {size:,} tokens, and the limit is "
+                f"{MAX_SET_TOKENS:,} in all. Use fewer prompts or smaller sets."
+            )
+    return sides
+
+
+def _check_apart(model: Model, answer: TokenSet, foil: TokenSet) -> None:
+    if not (shared := set(answer.ids).intersection(foil.ids)):
+        return
+    label = token_label(model.tokenizer, min(shared))
+    if answer.is_set or foil.is_set:
+        raise GptkitError(f"The answer and the foil both hold {label}. Take it out of one.")
+    raise GptkitError(
+        f"The answer and the foil are both {label}: by default, each is its prompt's likeliest "
+        "next token. Name two different tokens with --answer and --foil."
+    )
 
 
 def _missing_space(task: EncodedTask) -> list[str]:
     """A note if a word seems to lack its space, which makes it another token."""
     tokenizer = task.model.tokenizer
-    for ids, *chosen in zip(task.clean, task.answers, task.foils, strict=True):
+    for ids, answer, foil in zip(task.clean, task.answers, task.foils, strict=True):
         if not tokenizer.decode(ids[-1:])[-1:].isalpha():
             continue
-        for token in chosen:
+        for token in (answer.ids[0], foil.ids[0]):
             word = tokenizer.token_bytes(token).decode(errors="replace")
             is_word = word.isalpha() and len(word) > 1
             if is_word and len(tokenizer.encode_continuation(f" {word}")) == 1:
@@ -314,7 +390,7 @@ def spreads(**values: Array) -> dict[str, Any] | None:
     return {name: own.tolist() for name, own in found.items() if own is not None} or None
 
 
-def listed(name: str, texts: str | Iterable[str]) -> list[Any]:
+def listed(name: str, texts: str | Iterable[object]) -> list[Any]:
     """One text or several, as a list."""
     found = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
     if not found:
@@ -334,13 +410,17 @@ def numbered(asked: Asked, n: int) -> Iterator[None]:
 
 
 def _or_likeliest(
-    model: Model, tokens: list[int | None], prompts: list[list[int]], but: Sequence[int] = ()
-) -> list[int]:
-    """`tokens`, with the likeliest after its prompt for each None."""
-    found = [token or 0 for token in tokens]
-    missing = [n for n, token in enumerate(tokens) if token is None]
+    model: Model,
+    given: list[TokenSet | None],
+    prompts: list[list[int]],
+    but: Sequence[TokenSet] = (),
+) -> list[TokenSet]:
+    """`given`, with the likeliest token after its prompt for each None."""
+    missing = [n for n, tokens in enumerate(given) if tokens is None]
+    likeliest = {}
     for row, output in read_prompts(model.backend, [prompts[n] for n in missing], logits=1):
         n, logits = missing[row], output.logits[-1, : model.tokenizer.size].copy()
-        logits[list(but[n : n + 1])] = -np.inf
-        found[n] = int(logits.argmax())
-    return found
+        if but:
+            logits[list(but[n].ids)] = -np.inf
+        likeliest[n] = TokenSet((int(logits.argmax()),))
+    return [tokens or likeliest[n] for n, tokens in enumerate(given)]

@@ -35,6 +35,17 @@ def test_a_table_gives_its_cells_as_they_were_saved(tmp_path, name):
     assert read(tmp_path, name, FILES[name]) == PAIRS
 
 
+@pytest.mark.parametrize("row", [b"ab, cb,  Mary", b" ab, cb, Mary", b'"a, b", cb,  '])
+def test_a_space_that_may_belong_to_a_cell_is_never_dropped(tmp_path, row):
+    with pytest.raises(GptkitError, match=r'line 2: .*as in " Mary"'):
+        read(tmp_path, "t.csv", b"clean, corrupted, answer\n" + row + b"\n")
+
+
+def test_quotation_marks_keep_a_space_among_spaced_cells(tmp_path):
+    table = b'clean, corrupted, answer\n"a,  b", c  d,   " Mary"\n'
+    assert read(tmp_path, "t.csv", table) == [("a,  b", "c  d", " Mary", None)]
+
+
 def test_another_encoding_is_named(tmp_path):
     table = "clean,corrupted\nné,ne\n".encode("cp1252")
     assert read(tmp_path, "t.csv", table, encoding="cp1252") == [("né", "ne", None, None)]
@@ -172,7 +183,7 @@ def test_flags_name_other_columns(tiny, cli, tmp_path):
         ({"answer": "x", "Wrong answer": "y"}, {}, "no column `foil`.*'Wrong answer'"),
         ({"answer": "x"}, {"foil_column": "bad"}, "no column 'bad'"),
         ({"answer": "x", "Answer": "y"}, {}, "2 columns named 'answer'"),
-        ({"correct_idx": "x"}, {}, "Row 1: .*token ids"),
+        ({"correct_idx": "x"}, {}, "token ids, and 'x' is not one"),
         ({"correct_idx": -1}, {}, "token ids"),
         ({"correct_idx": 10**6}, {}, "answer's token id"),
     ],

@@ -10,11 +10,13 @@ from tests.saes import save_sae
 
 TEXT, TWIN = "-$x_1$ <b>=猫", "-$x_2$ <b>=猫"
 TABLE = ["--pairs", "pairs.csv"]
+TESTED = [*TABLE, "--test-pairs", "others.csv", "--answer", '["=", "y"]', "--foil", "0..9"]
 STUDIES = {
     "attribute": ("heads", "--answer", "=", "--answer", "-", "--foil", " ", "--", TEXT, "b"),
     "patch": ("recovered", *TABLE, "--target", "attention"),
     "patch paths": ("lost", *TABLE, "--to", "2.0", "--to", "1.1.v", "--ablate", "mean"),
     "circuit": ("edges", "--answer", "=", "--edges", 30, "--", TEXT, TWIN),
+    "circuit tested": ("kept_on_test", *TESTED),
     "neuron": ("passages", "--sae", "sae", "--centre", "--feature", 3, *TABLE),
     "features": ("steered", "--sae", "sae", "--steer", 3, "-n", 4, "--", TEXT, "=b"),
 }
@@ -26,6 +28,7 @@ def _files(tmp_path, monkeypatch):
     save_sae(tmp_path / "sae")
     rows = f"clean,corrupted,answer,foil\n{TEXT},{TWIN},=,+\n=b,=c,y,n\n"
     (tmp_path / "pairs.csv").write_text(rows, encoding="utf-8")
+    (tmp_path / "others.csv").write_text("clean,corrupted\nde,fe\nghi,gji\n")
 
 
 @pytest.mark.parametrize("case", STUDIES)

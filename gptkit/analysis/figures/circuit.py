@@ -24,6 +24,7 @@ from gptkit.analysis.figures.style import (
     new_panels,
 )
 from gptkit.analysis.measure.edges import EMBEDDINGS, LOGITS, Edge
+from gptkit.analysis.measure.faithfulness import Faithfulness
 from gptkit.base.arrays import Array
 
 _MOST_PARTS, _MOST_EDGES = 24, 60
@@ -37,38 +38,53 @@ Places = dict[str, tuple[float, float]]
 
 
 def circuit_figure(
-    title: str, edges: Sequence[Edge], sizes: Sequence[int], kept: Array, heads: Mapping[str, Array]
+    title: str,
+    edges: Sequence[Edge],
+    sizes: Sequence[int],
+    checks: Mapping[str, Faithfulness],
+    heads: Mapping[str, Array],
 ) -> Figure:
-    """`kept` is [pairs, sizes]. `heads` holds scores [pairs] by name, the strongest first."""
+    """`checks` are by the pairs that they are for, and `heads` holds scores [pairs] by name.
+
+    In both, the first matters most.
+    """
     if is_narrow():
-        figure, (graph, curve, bars) = new_panels(title, (4, 7.5), (4, 3), (4, 4))
+        figure, (graph, curve, bars) = new_panels(title, (4, 7.5), (4, 3.6), (4, 4))
     else:
         figure = new_figure(13, 8.5, title)
-        layout = figure.add_gridspec(2, 2, width_ratios=(2.3, 1), height_ratios=(1, 1.25))
+        layout = figure.add_gridspec(2, 2, width_ratios=(2.3, 1), height_ratios=(1, 1.2))
         graph, curve, bars = map(figure.add_subplot, (layout[:, 0], layout[0, 1], layout[1, 1]))
     _draw_graph(graph, edges)
-    _draw_kept(curve, sizes, kept, len(edges))
+    _draw_kept(curve, sizes, checks, len(edges))
     names = list(heads)[:STRONGEST]
     scores = np.stack([heads[name] for name in names], axis=1)
     draw_bars(bars, "Heads", names, scores, "The sum of its edges' scores")
     return figure
 
 
-def _draw_kept(axes: Axes, sizes: Sequence[int], kept: Array, chosen: int) -> None:
-    mean = kept.mean(0)
-    axes.plot(sizes[1:], mean[1:], "o-", color=INDIGO, markersize=4)  # a log axis has no zero
-    if len(kept) > 1:
-        deviation = kept.std(0, ddof=1)
-        band = (mean - deviation)[1:], (mean + deviation)[1:]
-        axes.fill_between(sizes[1:], *band, color=INDIGO, alpha=0.15, linewidth=0, label="± SD")
-    share = mean[sizes.index(chosen)]
-    axes.plot(chosen, share, "o", color=PALETTE[1], markersize=9, label=f"{chosen:,}: {share:z.0%}")
+def _draw_kept(
+    axes: Axes, sizes: Sequence[int], checks: Mapping[str, Faithfulness], chosen: int
+) -> None:
+    at, x = sizes.index(chosen), sizes[1:]  # a log axis has no zero
+    for n, (pairs, check) in enumerate(checks.items()):
+        line, colour = ("o:", GREY) if n else ("o-", INDIGO)
+        label = f"{check.describe(at)} on {pairs}"
+        axes.plot(x, check.kept[1:], line, color=colour, markersize=4, label=label, zorder=3 - n)
+    first = next(iter(checks.values()))
+    axes.plot(chosen, first.kept[at], "o", color=PALETTE[1], markersize=9, zorder=4)
+    if first.margin is not None:
+        low, high = (first.kept - first.margin)[1:], (first.kept + first.margin)[1:]
+        bottom, top = axes.get_ylim()  # a wide band must not flatten the curves
+        axes.fill_between(x, low, high, color=INDIGO, alpha=0.15, lw=0, label="95% interval")
+        wanted = axes.get_ylim()
+        axes.set_ylim(max(wanted[0], bottom - 0.3), min(wanted[1], top + 0.3))
     axes.axhline(1, color=INK, linestyle="--", linewidth=0.8)
     axes.set(title="Share of the effect that is kept", xlabel="Edges", xscale="log")
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.tick_params(which="minor", labelbottom=False)
-    axes.legend(loc="lower right")
+    key = {"title": f"{chosen:,} edges keep", "alignment": "left", "title_fontsize": 9}
+    axes.legend(loc="upper center", bbox_to_anchor=(0.45, -0.22), **key)
     axes.grid()
 
 

@@ -18,7 +18,7 @@ SHADES = LinearSegmentedColormap.from_list("shades", [PALETTE[1], "white", INDIG
 LAYER_AXIS = "Layer (0 is the embeddings)"
 
 _MOST_ROWS = 32
-_LENS_CELL, _PATCH_CELL = (0.9, 0.37), (0.5, 0.27)  # inches
+_LENS_CELL = (0.9, 0.37)  # inches
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,16 +62,6 @@ def lens_figure(
         axes.set_xlabel("Layer")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid()
-    return figure
-
-
-def patch_figure(title: str, grid: Grid, first: int) -> Figure:
-    """Earlier rows than the `first` that differs hold nothing, so they are the first to go."""
-    rows = range(max(0, min(first, len(grid.tokens) - _MOST_ROWS)), len(grid.tokens))
-    width, height = _size(grid, rows, _PATCH_CELL)
-    figure = new_figure(width + 1, max(height, 3), title)
-    image = _draw_cells(figure.subplots(), grid, rows)
-    figure.colorbar(image, label="Share recovered", aspect=6 * height)
     return figure
 
 

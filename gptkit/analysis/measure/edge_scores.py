@@ -1,6 +1,6 @@
 """Edge attribution patching with integrated gradients (Hanna, Pezzelle and Belinkov, 2024).
 
-An edge's score estimates what the logit difference would gain if that edge alone carried its clean
+An edge's score estimates what the task's metric would gain if that edge alone carried its clean
 value and not its corrupted one:
 
     (sender's clean output - its corrupted output) . mean gradient at the receiver's input
@@ -9,8 +9,9 @@ The mean is over runs whose embeddings lie at even steps between the two prompts
 score all the edges, where patching would take a pass for each.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -25,9 +26,9 @@ from gptkit.base.progress import track
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """In logits."""
+    """In the units of the task's metric."""
 
-    clean: Array  # [pairs]: the logit difference
+    clean: Array  # [pairs]: the metric
     corrupted: Array
     edges: Array  # [receivers, senders]: the mean over the pairs
     spread: Array | None  # their standard deviation, if there are several
@@ -36,7 +37,7 @@ class Scores:
 
 def score_edges(network: Network, graph: EdgeGraph, task: EncodedTask, steps: int) -> Scores:
     """`network` must be ungrouped."""
-    count, directions = len(task), task.directions
+    count, metric = len(task), task.metric
     ends, senders = np.empty((2, count)), np.empty((count, len(graph.senders)))
     sums, squares = np.zeros((2, *graph.exists.shape))
     for batch in track(prompt_batches(task.clean), "Scoring the edges"):
@@ -44,10 +45,9 @@ def score_edges(network: Network, graph: EdgeGraph, task: EncodedTask, steps: in
             Recording(network, [side[n] for n in batch], graph.writings)
             for side in (task.clean, task.corrupted)
         )
-        finals = np.stack([clean.final, corrupted.final])
-        ends[:, batch] = network.logit_difference(finals, directions[batch])
-        first = min(map(task.first, batch))
-        scores = _score_batch(network, graph, clean, corrupted, directions[batch], first, steps)
+        ends[:, batch] = [metric(network.normed(run.final), batch) for run in (clean, corrupted)]
+        first, slope = min(map(task.first, batch)), partial(metric.gradient, prompts=batch)
+        scores = _score_batch(network, graph, clean, corrupted, slope, first, steps)
         senders[batch] = scores.sum(1)
         sums += scores.sum(0)
         squares += np.square(scores).sum(0)
@@ -62,22 +62,24 @@ def _score_batch(
     graph: EdgeGraph,
     clean: Recording,
     corrupted: Recording,
-    directions: Array,
+    slope: Callable[[Array], Array],
     first: int,
     steps: int,
 ) -> Array:
-    """[batch, receivers, senders]. Before position `first`, no sender's output differs."""
+    """[batch, receivers, senders]. Before position `first`, no sender's output differs.
+
+    `slope` gives the metric's gradient at normed final states: both are [batch, width].
+    """
     gaps = {name: clean.kept[name] - corrupted.kept[name] for name in graph.writings}
     changes = np.concatenate([written(clean, name, gap[:, first:]) for name, gap in gaps.items()])
-    count, batch = len(changes), len(directions)
-    at_ends = np.zeros(changes.shape[1:], np.float32)
-    at_ends[clean.ends] = directions
+    count, batch = changes.shape[:2]
     changes = changes.reshape(count, batch, -1).transpose(1, 2, 0)
     embeddings = next(iter(gaps))
     scores = np.zeros((batch, *graph.exists.shape))
     for step in range(steps):
         x = corrupted.kept[embeddings] + (step + 0.5) / steps * gaps[embeddings]
-        for norm, gradients in _Receivers(network, x.shape[1], first).gradients(x, at_ends):
+        tape = _Receivers(network, x.shape[1], first)
+        for norm, gradients in tape.gradients(x, clean.ends, slope):
             readers = graph.readers[norm]
             flat = gradients.reshape(len(gradients), batch, -1).swapaxes(0, 1)
             scores[:, readers.rows, : readers.senders] += flat @ changes[..., : readers.senders]
@@ -96,12 +98,17 @@ class _Receivers(Tape):
         self._inputs[name] = x
         return super().norm(name, self.tap(name, x))
 
-    def gradients(self, x: Array, at_ends: Array) -> Iterator[tuple[str, Array]]:
+    def gradients(
+        self, x: Array, ends: tuple[Array, Array], slope: Callable[[Array], Array]
+    ) -> Iterator[tuple[str, Array]]:
         """Run embeddings `x`. For each norm, yield its receivers' [receivers, batch, t, width]."""
         for layer in range(self.config.n_layer):
             x = block(self, layer, x)
+        normed = final_norm(self, x)
+        at_ends = np.zeros_like(normed[:, self._first :])
+        at_ends[ends] = slope(normed[ends])
         parts: dict[str, Array] = {}
-        for name, gradient in self.pull_back(final_norm(self, x), at_ends):
+        for name, gradient in self.pull_back(normed, at_ends):
             if name.endswith(("hook_q", "hook_k", "hook_v")):
                 parts[name[-1]] = gradient
             elif name.endswith("ln_1"):

@@ -49,19 +49,23 @@ class PatchedRun:
 
 def final_states(
     network: Network, runs: Iterable[PatchedRun]
-) -> Iterator[tuple[PatchedRun, Array]]:
-    """Each run, with its last position's final state [width]. Runs are taken as they are needed."""
+) -> Iterator[tuple[list[PatchedRun], Array]]:
+    """Batches of runs, with their last positions' final states [runs, width].
+
+    Runs are taken as they are needed.
+    """
     batch, rows = [], 0
     for run in runs:
         batch.append(run)
         rows += run.tokens
         if rows >= _ROWS_AT_ONCE:
-            yield from _finish(network, batch)
+            yield batch, _finish(network, batch)
             batch, rows = [], 0
-    yield from _finish(network, batch)
+    if batch:
+        yield batch, _finish(network, batch)
 
 
-def _finish(network: Network, runs: list[PatchedRun]) -> Iterable[tuple[PatchedRun, Array]]:
+def _finish(network: Network, runs: list[PatchedRun]) -> Array:
     states: dict[PatchedRun, Array] = {}  # [tokens from its start on, width]
     for layer in range(network.config.n_layer):
         for run in runs:
@@ -72,7 +76,7 @@ def _finish(network: Network, runs: list[PatchedRun]) -> Iterable[tuple[PatchedR
             ops = _SideBySide(network, begun)
             rows = block(ops, layer, np.concatenate([states[run] for run in begun]))
             states = dict(zip(begun, np.split(rows, ops.ends[:-1]), strict=True))
-    return ((run, state[-1]) for run, state in states.items())
+    return np.stack([states[run][-1] for run in runs])
 
 
 class _SideBySide(NumpyOps):

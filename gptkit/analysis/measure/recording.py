@@ -43,10 +43,9 @@ class Network:
         """For the operations that know nothing of positions."""
         return NumpyOps(self.config, self.weights)
 
-    def logit_difference(self, final: Array, direction: Array) -> Array:
-        """Final states [..., width], before the last norm -> [...]"""
-        difference: Array = (self.ops.norm("ln_f", final) * direction).sum(-1)
-        return difference
+    def normed(self, final: Array) -> Array:
+        """Final states [..., width], after the last norm."""
+        return self.ops.norm("ln_f", final)
 
 
 class Recording(NumpyOps):

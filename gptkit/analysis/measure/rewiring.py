@@ -15,8 +15,8 @@ from gptkit.base.progress import track
 def with_strongest(
     network: Network, graph: EdgeGraph, task: EncodedTask, ranks: Array, sizes: Sequence[int]
 ) -> Array:
-    """[pairs, sizes]: logit differences, with the edges whose `ranks` are below each size."""
-    differences, directions = np.empty((len(task), len(sizes))), task.directions
+    """[pairs, sizes]: the task's metric, with the edges whose `ranks` are below each size."""
+    differences = np.empty((len(task), len(sizes)))
     groups = prompt_batches(task.clean)
     recordings = (
         (batch, Recording(network, [task.corrupted[n] for n in batch], graph.activations))
@@ -27,7 +27,7 @@ def with_strongest(
         first = min(map(task.first, batch))
         ids = corrupted.padded([task.clean[n] for n in batch])[:, first:]
         normed = transformer(_Rewired(graph, corrupted, first, ranks < sizes[column]), ids)
-        differences[batch, column] = np.vecdot(normed[corrupted.ends], directions[batch])
+        differences[batch, column] = task.metric(normed[corrupted.ends], batch)
     return differences
 
 

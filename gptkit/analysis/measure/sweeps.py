@@ -9,7 +9,7 @@ import numpy as np
 
 from gptkit.analysis.measure.patching import PatchedRun, Swap, final_states
 from gptkit.analysis.measure.recording import Network, Recording, prompt_batches
-from gptkit.analysis.task import EncodedTask
+from gptkit.analysis.task import EncodedTask, Work
 from gptkit.architecture.activations import in_blocks, residual_stream
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
@@ -36,18 +36,20 @@ Receiver = tuple[int, int, str]  # a block, a head, and q, k or v. The logits ar
 
 @dataclass(frozen=True, eq=False)
 class Swept:
-    """Logit differences. Prompts of different lengths are lined up at their ends."""
+    """Values of the task's metric. Prompts of different lengths are lined up at their ends."""
 
     clean: Array  # [prompts]
     corrupted: Array | None  # None for an ablation
     patched: Array  # [prompts, layers, positions or heads]
 
 
-def passes(config: Config, target: str, length: int, first: int) -> float:
-    """How many tokens go through the whole model, to sweep one prompt from position `first` on."""
+def work(config: Config, target: str, length: int, first: int) -> Work:
+    """To sweep one prompt from position `first` on."""
     changed = length - first
-    tokens = changed * config.n_head if target in BY_HEAD else changed * (changed + 1) / 2
-    return 2 * length + tokens * (config.n_layer + 1) / 2
+    runs = config.n_head if target in BY_HEAD else changed  # in each layer
+    tokens = runs * (changed if target in BY_HEAD else (changed + 1) / 2)
+    layers = config.n_layer + 1
+    return Work(2 * length + tokens * layers / 2, 2 + runs * layers)
 
 
 def read_receivers(config: Config, names: Sequence[str]) -> list[Receiver]:
@@ -84,7 +86,6 @@ class _Sweep:
         self.config = config = self.network.config
         self.by_head, self.stream = target in BY_HEAD, residual_stream(config)
         self.names = self.stream if target == "residual" else in_blocks(config, TARGETS[target])
-        self.directions = task.directions
         self.clean, self.plain = np.empty((2, len(task)))  # `plain`: the prompts that are patched
         columns = config.n_head if self.by_head else max(map(len, task.clean))
         self.patched = np.empty((len(task), len(self.names), columns))
@@ -100,9 +101,10 @@ class _Sweep:
         )
         tracked = track(steps, "Patching", sum(map(len, starts)))
         runs = chain.from_iterable(starmap(self._runs, tracked))
-        for run, state in final_states(self.network, runs):
-            direction = self.directions[run.key[0]]
-            self.patched[run.key] = self.network.logit_difference(state, direction)
+        for batch, finals in final_states(self.network, runs):
+            prompts, layers, columns = zip(*(run.key for run in batch), strict=True)
+            values = self.task.metric(self.network.normed(finals), prompts)
+            self.patched[prompts, layers, columns] = values
         return Swept(self.clean, None if self.ablate else self.plain, self.patched)
 
     def _starts(self, n: int) -> range:
@@ -118,8 +120,8 @@ class _Sweep:
         for batch in groups:
             prompts = [side[n] for side in sides for n in batch]
             recording = Recording(self.network, prompts, [*self.names, *self.stream])
-            finals = recording.final.reshape(len(sides), len(batch), -1)
-            differences = self.network.logit_difference(finals, self.directions[batch])
+            normed = self.network.normed(recording.final)
+            differences = task.metric(normed, batch * len(sides)).reshape(len(sides), -1)
             self.plain[batch], self.clean[batch] = differences[0], differences[-1]
             self.patched[batch] = differences[0, :, None, None]
             if batch is groups[-1]:

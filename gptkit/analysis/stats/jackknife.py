@@ -24,6 +24,21 @@ def margin(influences: Array) -> float:
     return float(stdtrit(freedom, 0.975) * math.sqrt(variance))
 
 
+def ratio_margins(parts: Array, wholes: Array, draws: Array) -> Array | None:
+    """Half of a 95% interval for each column's `parts.sum(0) / wholes.sum()`: [columns].
+
+    `parts` is [rows, columns] and `wholes` [rows]. Rows with one number in `draws`, which count
+    from 0, are not independent. One draw gives no interval.
+    """
+    count = draws.max() + 1
+    if count < 2:
+        return None
+    residuals = parts - wholes[:, None] * parts.sum(0) / wholes.sum()
+    # A deviation from the mean of n values is short by a factor of sqrt((n - 1) / n).
+    scale = math.sqrt(count / (count - 1)) / wholes.sum()
+    return np.array([margin(scale * np.bincount(draws, column)) for column in residuals.T])
+
+
 def leave_one_out(
     documents: Array, transform: Callable[[Array], Array]
 ) -> Callable[[Array], Array]:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from gptkit.analysis.answers import Answers
 from gptkit.analysis.figures.parts import STRONGEST, PartGrid, parts_figure
 from gptkit.analysis.measure.attribution import Shares, direct_shares
 from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.analysis.pairs import UTF8, Data, PairColumns
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
-from gptkit.analysis.task import Asked, Texts, encode_task, spread, spreads
+from gptkit.analysis.task import Asked, Texts, Work, encode_task, spread, spreads
 from gptkit.base.arrays import Array
 from gptkit.base.defaults import DEFAULT_MODEL
 
@@ -21,17 +22,19 @@ MAX_TOKENS = 2048
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Attribution(Result):
-    """All is in logits, and a mean over the prompts. `each` has every prompt's own."""
+    """All is in logits, or in probability for sets of tokens, and is a mean over the prompts.
+    `each` has every prompt's own."""
 
     name = "attribute"
     title = "Direct attribution"
     guide = (
         "The last token's state is the sum of what the embeddings, each head and each MLP wrote. "
-        "This is how far each of them moves the answer's logit above the foil's; orange parts "
+        "This is how far each of them moves the answer above the foil; orange parts "
         "favour the foil. Head 9.6 is head 6 of block 9. A part that acts only through later "
         "parts shows nothing here: patching finds those."
     )
 
+    metric: str  # "logit difference", or "probability difference" for sets of tokens
     each: Shares
     _task: dict[str, Any]
     _caption: str
@@ -60,13 +63,13 @@ class Attribution(Result):
 
     @property
     def total(self) -> float:
-        """The model's own logit difference, which the four above add up to."""
+        """The model's own difference, which the four above add up to."""
         return float(self.each.total.mean())
 
     def table(self) -> Table:
         """The parts, the strongest first."""
         names, values = self._parts()
-        columns = {"part": names, "logit difference": values.mean(0).tolist()}
+        columns = {"part": names, self.metric: values.mean(0).tolist()}
         columns |= {} if (deviations := spread(values)) is None else {"SD": deviations.tolist()}
         return Table(tuple(columns), list(zip(*columns.values(), strict=True)))
 
@@ -96,15 +99,15 @@ class Attribution(Result):
         parts = PartGrid(grid, [*map(str, range(each.heads.shape[2])), "MLP"], "Block", "Head")
         title = f"{self.title}: {self._caption}, {self.total:+z.2f} in all"
         strongest = names[:STRONGEST], values[:, :STRONGEST]
-        return parts_figure(title, "Logit difference", parts, *strongest)
+        return parts_figure(title, self.metric.capitalize(), parts, *strongest)
 
 
 def attribute(
     texts: Texts = None,
     model: ModelLike = DEFAULT_MODEL,
     *,
-    answer: Texts = None,
-    foil: Texts = None,
+    answer: Answers = None,
+    foil: Answers = None,
     pairs: Data = None,
     clean_column: str | None = None,
     answer_column: str | None = None,
@@ -116,15 +119,17 @@ def attribute(
     By default these are the likeliest next token, and the likeliest other one. Each of the three
     may be a list, or a column of the table `pairs`, where the texts are `clean`. The table is
     a file or data in memory, as for `gptkit.datasets`; `*_column` name other columns of it.
+    Sets of tokens are as for `patch`.
     """
     columns = PairColumns(clean_column, None, answer_column, foil_column)
     asked = replace(Asked.of(texts, None, answer, foil, pairs, encoding, columns), corrupted=[])
     loaded = as_model(model)
-    task = encode_task(loaded, asked, "attribution", MAX_TOKENS, lambda length, _: length)
+    task = encode_task(loaded, asked, "attribution", MAX_TOKENS, lambda length, _: Work(length, 4))
     shares = direct_shares(task)
     return Attribution(
         **asked.provenance("attribute", model, loaded),
         notes=(task.summary(shares.total), *task.notes),
+        metric=task.metric.name,
         each=shares,
         _task=task.numbers(),
         _caption=task.caption,

@@ -1,35 +1,52 @@
 """Circuit discovery: the few edges of the model that carry a task."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from gptkit.analysis import cost, held_out
+from gptkit.analysis.answers import Answers
 from gptkit.analysis.figures.circuit import circuit_figure
 from gptkit.analysis.measure.edge_scores import Scores, score_edges
 from gptkit.analysis.measure.edges import Edge, EdgeGraph
+from gptkit.analysis.measure.faithfulness import Faithfulness, faithfulness
 from gptkit.analysis.measure.recording import Network
-from gptkit.analysis.measure.rewiring import with_strongest
 from gptkit.analysis.origin import ModelLike, as_model
-from gptkit.analysis.pairs import UTF8, Data, PairColumns
+from gptkit.analysis.pairs import USUAL_COLUMNS, UTF8, Data, PairColumns
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
-from gptkit.analysis.task import Asked, Texts, encode_task, spreads
+from gptkit.analysis.task import Asked, EncodedTask, Texts, Work, encode_task, spreads
 from gptkit.base.arrays import Array
-from gptkit.base.checks import check_int
+from gptkit.base.checks import check_int, check_number
 from gptkit.base.defaults import DEFAULT_MODEL
+from gptkit.base.errors import GptkitError
 
 MAX_TOKENS, MAX_STEPS = 128, 100
 DEFAULT_STEPS = 5
 ENOUGH = 0.8  # of the effect, for a circuit whose size is not given
+HELD_OUT, LEAST_TO_HOLD_OUT = 0.25, 16  # by default: this share, of at least so many pairs
 _HEADS_NOTED = 12
+_UNTESTED = (
+    f" To test it on others, give --test-pairs, or {LEAST_TO_HOLD_OUT} pairs or more that do not "
+    "repeat each other's prompts."
+)
+
+
+class _Check(NamedTuple):
+    caption: str  # which pairs these are
+    task: EncodedTask
+    measured: Faithfulness
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Circuit(Result):
-    """Scores and what is kept are shares of the effect: the clean prompts' mean logit difference
-    less the corrupted ones'."""
+    """Scores and what is kept are shares of the effect: the clean prompts' mean metric less the
+    corrupted ones'. All is of the pairs that found the circuit, unless it is named for the test."""
 
     name = "circuit"
     title = "Circuit"
@@ -37,23 +54,60 @@ class Circuit(Result):
         "An edge is the output of one part, as a later part reads it: a head reads queries, keys "
         "and values. Its score estimates the share of the effect that passes along it. The curve "
         "is measured: the clean prompts are run with only the strongest edges, and all others "
-        "carry what they would in the corrupted prompts. Head 9.6 is head 6 of block 9."
+        "carry what they would in the corrupted prompts. Its band is a 95% interval for other "
+        "pairs like these. Head 9.6 is head 6 of block 9."
     )
 
     edges: list[Edge]  # those of the circuit, the strongest first
     sizes: list[int]  # the numbers of edges that were tried, from none to all
-    kept_by_pair: Array  # [pairs, sizes]
     head_scores_by_pair: Array  # [pairs, layers, heads]: the sum of all edges that leave a head
-    clean: float  # the mean logit difference
-    corrupted: float
+    metric: str  # "logit difference", or "probability difference" for sets of tokens
+    held_out: list[int]  # the places, from 0, of the given pairs that were set aside for the test
+    _checks: dict[str, Faithfulness]  # by caption: on any test pairs, then on those that found it
     _task: dict[str, Any]
     _caption: str
 
     @property
+    def _found(self) -> Faithfulness:
+        return list(self._checks.values())[-1]
+
+    @property
+    def _tested(self) -> Faithfulness | None:
+        return next(iter(self._checks.values())) if len(self._checks) > 1 else None
+
+    @property
+    def clean(self) -> float:
+        """The mean of the metric."""
+        return float(self._found.clean.mean())
+
+    @property
+    def corrupted(self) -> float:
+        return float(self._found.corrupted.mean())
+
+    @property
+    def kept_by_pair(self) -> Array:
+        """[pairs, sizes]"""
+        return self._found.by_pair
+
+    @property
     def kept(self) -> Array:
         """[sizes]: 0 is as the corrupted prompts, and 1 as the clean ones."""
-        mean: Array = self.kept_by_pair.mean(0)
-        return mean
+        return self._found.kept
+
+    @property
+    def margin(self) -> Array | None:
+        """[sizes]: half of a 95% interval around `kept`, unless the pairs are all alike."""
+        return self._found.margin
+
+    @property
+    def kept_on_test(self) -> Array | None:
+        """[sizes]: as `kept`, of the test pairs' own effect. None if there are no test pairs."""
+        return None if self._tested is None else self._tested.kept
+
+    @property
+    def margin_on_test(self) -> Array | None:
+        """[sizes]: the same for `kept_on_test`."""
+        return None if self._tested is None else self._tested.margin
 
     @property
     def head_scores(self) -> Array:
@@ -73,22 +127,25 @@ class Circuit(Result):
         return Table(header, [edge[:columns] for edge in self.edges])
 
     def _numbers(self) -> dict[str, Any]:
+        metric = self.metric.replace(" ", "_")
+        curves = ("kept", "margin", "kept_on_test", "margin_on_test")
         return {
             **self._task,
-            "clean_logit_difference": self.clean,
-            "corrupted_logit_difference": self.corrupted,
+            f"clean_{metric}": self.clean,
+            f"corrupted_{metric}": self.corrupted,
             "heads": [list(head) for head in self.heads],
             "head_scores": self.head_scores.tolist(),
             "edges": [edge._asdict() for edge in self.edges],
             "sizes": self.sizes,
-            "kept": self.kept.tolist(),
-            "spread": spreads(kept=self.kept_by_pair, head_scores=self.head_scores_by_pair),
+            **{name: np.array(getattr(self, name)).tolist() for name in curves},
+            "held_out": self.held_out,
+            "spread": spreads(head_scores=self.head_scores_by_pair),
         }
 
     def _draw(self) -> Figure:
         heads = {f"{n}.{head}": self.head_scores_by_pair[:, n, head] for n, head in self.heads}
         title = f"{self.title}: {self._caption}"
-        return circuit_figure(title, self.edges, self.sizes, self.kept_by_pair, heads)
+        return circuit_figure(title, self.edges, self.sizes, self._checks, heads)
 
 
 def circuit(
@@ -96,14 +153,16 @@ def circuit(
     corrupted: Texts = None,
     model: ModelLike = DEFAULT_MODEL,
     *,
-    answer: Texts = None,
-    foil: Texts = None,
+    answer: Answers = None,
+    foil: Answers = None,
     pairs: Data = None,
     clean_column: str | None = None,
     corrupted_column: str | None = None,
     answer_column: str | None = None,
     foil_column: str | None = None,
     encoding: str = UTF8,
+    test_pairs: Data = None,
+    hold_out: float | None = None,
     edges: int | None = None,
     steps: int = DEFAULT_STEPS,
 ) -> Circuit:
@@ -111,11 +170,24 @@ def circuit(
 
     The prompts and tokens are as for `patch`. The circuit has `edges` edges: by default, the
     fewest of 10, 20, 50, 100 and so on that keep 80% of the effect.
+
+    It is then tested on `test_pairs`, a table like `pairs`, or else on a share of the pairs that
+    took no part in finding it: `hold_out`, which by default is a quarter of 16 pairs or more.
     """
     check_int("steps", steps, 1, MAX_STEPS)
+    if hold_out is not None:
+        check_number("hold_out", hold_out, 0, 0.9)
+        if test_pairs is not None:
+            raise GptkitError("Give --test-pairs or --hold-out, but not both.")
     columns = PairColumns(clean_column, corrupted_column, answer_column, foil_column)
-    asked = Asked.of(clean, corrupted, answer, foil, pairs, encoding, columns)
+    # Named columns may be those of the test pairs alone.
+    own_columns = USUAL_COLUMNS if pairs is None and test_pairs is not None else columns
+    asked = Asked.of(clean, corrupted, answer, foil, pairs, encoding, own_columns)
     asked.check_twins("A circuit")
+    with _in_the_test_pairs():
+        asked_of_test = (
+            None if test_pairs is None else asked.for_test(test_pairs, encoding, columns)
+        )
     loaded = as_model(model)
     graph = EdgeGraph(loaded.config)
     total = int(graph.exists.sum())
@@ -123,43 +195,113 @@ def circuit(
     ladder = (digit * 10**power for power in range(1, len(str(total))) for digit in (1, 2, 5))
     sizes = sorted({0, *(size for size in ladder if size < total), *chosen, total})
 
-    def passes(length: int, first: int) -> float:
-        """Those that handle edges start at the first difference, and cost about two plain ones."""
-        return (3 + steps) * length + 2 * (steps + len(sizes)) * (length - first)
-
-    task = encode_task(loaded, asked, "a circuit", MAX_TOKENS, passes)
+    task = encode_task(loaded, asked, "a circuit", MAX_TOKENS, partial(_work, steps, len(sizes)))
+    if asked_of_test is None:
+        places = _to_hold_out(task, hold_out)
+        test = task.take(places) if places else None
+        task = task.take(sorted(set(range(len(task))).difference(places)))
+    else:
+        places, test = [], _encode_test(task, asked_of_test, len(sizes))
+        asked = asked.with_test(asked_of_test)
 
     network = Network.of(loaded).ungrouped()
     scores = score_edges(network, graph, task, steps)
     effect = float((scores.clean - scores.corrupted).mean())
     order = np.argsort(np.where(graph.exists, -np.abs(scores.edges), 1), axis=None, kind="stable")
     ranks = np.argsort(order).reshape(graph.exists.shape)
-    differences = with_strongest(network, graph, task, ranks, sizes)
-    kept = (differences - scores.corrupted[:, None]) / effect
-    size = chosen[0] if chosen else sizes[int(np.argmax(kept.mean(0) >= ENOUGH))]
+    found = faithfulness(network, graph, task, ranks, sizes)
+    size = chosen[0] if chosen else sizes[int(np.argmax(found.kept >= ENOUGH))]
 
     by_head = graph.of_heads(scores.senders) / effect
-    strongest = ", ".join(f"{n}.{head}" for n, head in _strongest(by_head.mean(0))[:_HEADS_NOTED])
-    notes = (
-        task.summary(scores.clean, scores.corrupted),
-        f"The strongest {size:,} of {total:,} edges keep {kept[:, sizes.index(size)].mean():z.0%} "
-        "of that effect, on these prompts.",
-        f"The strongest heads are {strongest}.",
-        *task.cautions(scores.clean, scores.corrupted),
-    )
+    checks = [_Check(_finders(len(task)), task, found)]
+    if test is not None:
+        with _in_the_test_pairs():
+            tested = faithfulness(network, graph, test, ranks, sizes)
+        checks.insert(0, _Check(_test_caption(test, task), test, tested))
     options = {"edges": edges, "steps": None if steps == DEFAULT_STEPS else steps}
+    source = asked.provenance("circuit", model, loaded, hold_out=hold_out, **options)
     return Circuit(
-        **asked.provenance("circuit", model, loaded, **options),
-        notes=notes,
-        edges=[_edge(graph, scores, effect, at) for at in order[:size]],
+        **source,
+        notes=_notes(checks, sizes, size, by_head.mean(0)),
+        edges=[_edge(graph, scores, effect, flat) for flat in order[:size]],
         sizes=sizes,
-        kept_by_pair=kept,
         head_scores_by_pair=by_head,
-        clean=float(scores.clean.mean()),
-        corrupted=float(scores.corrupted.mean()),
-        _task=task.numbers(),
-        _caption=task.caption,
+        metric=task.metric.name,
+        held_out=places,
+        _checks={check.caption: check.measured for check in checks},
+        _task=task.numbers() | {"test": None if test is None else test.numbers()},
+        _caption=f"found on {task.caption}" if len(task) > 1 else task.caption,
     )
+
+
+def _work(steps: int, sizes: int, length: int, first: int) -> Work:
+    """Passes that handle edges start at the first difference, and cost about two plain ones."""
+    tokens = (3 + steps) * length + 2 * (steps + sizes) * (length - first)
+    return Work(tokens, 2 + 2 * steps + sizes)
+
+
+def _to_hold_out(task: EncodedTask, share: float | None) -> list[int]:
+    if share is None:
+        return held_out.hold_out(task, HELD_OUT) if len(task) >= LEAST_TO_HOLD_OUT else []
+    places = held_out.hold_out(task, share)
+    if share and not places:
+        raise GptkitError(
+            f"No pairs can be held out: {share:.0%} of {len(task):,} is too few to take a pair "
+            "with all that repeat or mirror it. Give more pairs, a larger share, or --test-pairs."
+        )
+    return places
+
+
+def _encode_test(task: EncodedTask, asked: Asked, sizes: int) -> EncodedTask:
+    with _in_the_test_pairs():
+        asked.check_twins("A circuit")
+        test = encode_task(task.model, asked, "a circuit", MAX_TOKENS, partial(_work, 0, sizes))
+    if test.of_sets != task.of_sets:
+        raise GptkitError(
+            f"The pairs measure a {task.metric.name}, and the test pairs a {test.metric.name}. "
+            "Give sets of tokens in both, or in neither."
+        )
+    cost.check_cost(task.flops + test.flops, "The pairs and the test pairs", "Use fewer.")
+    return test
+
+
+@contextmanager
+def _in_the_test_pairs() -> Iterator[None]:
+    try:
+        yield
+    except GptkitError as error:
+        raise GptkitError(f"In the test pairs: {error}") from None
+
+
+def _notes(checks: list[_Check], sizes: list[int], size: int, heads: Array) -> tuple[str, ...]:
+    *tests, (_, task, found) = checks
+    shares = (
+        f"{check.measured.describe(sizes.index(size))} on {check.caption}" for check in checks
+    )
+    strongest = ", ".join(f"{n}.{head}" for n, head in _strongest(heads)[:_HEADS_NOTED])
+    notes = [
+        task.summary(found.clean, found.corrupted),
+        f"The circuit is the strongest {size:,} of {sizes[-1]:,} edges. Of the effect, it keeps "
+        f"{', and '.join(shares)}." + _UNTESTED * (not tests),
+        f"The strongest heads are {strongest}.",
+        *task.cautions(found.clean, found.corrupted),
+    ]
+    for _, test, tested in tests:
+        cautions = test.cautions(tested.clean, tested.corrupted)
+        notes += [f"In the test pairs: {note}" for note in cautions if note not in task.notes]
+    return tuple(notes)
+
+
+def _finders(count: int) -> str:
+    return f"the {count:,} pairs that found it" if count > 1 else "the pair that found it"
+
+
+def _test_caption(test: EncodedTask, task: EncodedTask) -> str:
+    """Pairs are called held out only if none of them is like one that found the circuit."""
+    pairs = "pairs" if len(test) > 1 else "pair"
+    if alike := held_out.count_alike(test, task):
+        return f"{len(test):,} test {pairs} ({alike:,} not new)"
+    return f"{len(test):,} held-out {pairs}"
 
 
 def _strongest(scores: Array) -> list[tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""What patching gives for many pairs, for heads and paths, and for ablations."""
+"""What patching gives: a grid with a cell for each part that was replaced."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from gptkit.analysis.figures.grid import LAYER_AXIS
+from gptkit.analysis.figures.grid import LAYER_AXIS, Grid, Measure
 from gptkit.analysis.figures.parts import STRONGEST, PartGrid, parts_figure
+from gptkit.analysis.grid import GridResult, cells
 from gptkit.analysis.measure.sweeps import BY_HEAD, Swept
-from gptkit.analysis.result import Result
 from gptkit.analysis.table import Cell, Table
 from gptkit.analysis.task import EncodedTask, spread
 from gptkit.base.arrays import Array
@@ -27,12 +27,13 @@ _PARTS = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Sweep(Result):
+class Sweep(GridResult):
     """A grid is [layers, heads] or [layers, positions]. Only the residual stream has a layer
     more than there are blocks."""
 
     name = "patch"
     title = "Activation patching"
+    template = "sweep.html"
     guide = (
         "Each cell is a run in which one part of the model is replaced. A patch takes it from the "
         "clean prompt into the corrupted one, and the cell shows how much of the clean preference "
@@ -44,7 +45,8 @@ class Sweep(Result):
     target: str
     ablate: str | None
     to: list[str]
-    tokens: list[str]  # of the longest prompt, if the grid is by position
+    metric: str  # "logit difference", or "probability difference" for sets of tokens
+    tokens: list[str]  # of the longest prompt, if by position: `␣Mary→␣John` where twins differ
     each: Swept  # for each prompt
     _task: dict[str, Any]
     _caption: str
@@ -79,6 +81,7 @@ class Sweep(Result):
             target=target,
             ablate=ablate,
             to=to,
+            metric=task.metric.name,
             tokens=tokens,
             each=swept,
             _task=task.numbers(),
@@ -87,11 +90,12 @@ class Sweep(Result):
 
     @property
     def clean(self) -> float:
-        """The mean of the answer's logit less the foil's, at the last position."""
+        """The mean of the metric, at the last position of the clean prompts."""
         return float(self.each.clean.mean())
 
     @property
     def corrupted(self) -> float | None:
+        """The same of the corrupted prompts. An ablation has none."""
         return None if self.each.corrupted is None else float(self.each.corrupted.mean())
 
     @property
@@ -110,7 +114,7 @@ class Sweep(Result):
 
     @property
     def recovered(self) -> Array:
-        """The grid of mean shares. Of an ablation, they are the shares that are lost."""
+        """The grid of mean shares: 0 is as corrupted, and 1 as clean. Of an ablation, as lost."""
         mean: Array = self.shares.mean(0)
         return mean
 
@@ -121,7 +125,7 @@ class Sweep(Result):
 
     def table(self) -> Table:
         """The patches, the strongest first."""
-        grids = {"logit difference": self.patched, self._measure: self.recovered}
+        grids = {self.metric: self.patched, self._measure: self.recovered}
         grids |= {} if (deviations := self.spread) is None else {"SD": deviations}
         place = ("position", "token") if self.tokens else ("head",)
         rows: list[list[Cell]] = [
@@ -140,20 +144,40 @@ class Sweep(Result):
 
     def _numbers(self) -> dict[str, Any]:
         deviations, corrupted = self.spread, self.each.corrupted
+        metric = self.metric.replace(" ", "_")
         return {
             "target": self.target,
             "ablate": self.ablate,
             "to": self.to,
             **self._task,
             **({"tokens": self.tokens} if self.tokens else {}),
-            "clean_logit_difference": self.clean,
-            "corrupted_logit_difference": self.corrupted,
+            f"clean_{metric}": self.clean,
+            f"corrupted_{metric}": self.corrupted,
             "clean_by_prompt": self.each.clean.tolist(),
             "corrupted_by_prompt": None if corrupted is None else corrupted.tolist(),
-            "logit_difference": self.patched.tolist(),
+            metric: self.patched.tolist(),
             self._measure: self.recovered.tolist(),
             "spread": None if deviations is None else deviations.tolist(),
         }
+
+    @property
+    def _is_live(self) -> bool:
+        """Whether its page is a grid to explore. That would hide how several prompts differ."""
+        return self.target == "residual" and len(self.each.clean) == 1
+
+    def _grid(self) -> Grid:
+        recovered = self.recovered
+        shares = cells(lambda share: f"{share:z.2f}" if abs(share) >= 0.005 else "", recovered)
+        differences = cells("{:+z.2f}".format, self.patched)
+        return Grid(
+            self.tokens,
+            range(len(recovered)),
+            [
+                Measure(f"share {self._measure}", shares, recovered),
+                Measure(self.metric, differences, recovered),
+            ],
+            {self._measure: cells("{:z.3f}".format, recovered), self.metric: differences},
+        )
 
     def _draw(self) -> Figure:
         shares, order = self.shares, self._order()[:STRONGEST]

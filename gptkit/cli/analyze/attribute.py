@@ -14,7 +14,7 @@ from gptkit.cli.analyze.tasks import task_options, texts_argument
 @task_options("the likeliest next token", "the likeliest other one")
 @study_options
 def command(texts: list[str], model: str, output: Path, as_json: bool, **options: Any) -> None:
-    """Split a logit difference among the heads and MLPs that write it.
+    """Split the answer's lead over the foil among the heads and MLPs that write it.
 
     \b
     Examples:

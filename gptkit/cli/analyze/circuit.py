@@ -12,6 +12,13 @@ from gptkit.cli.analyze.tasks import in_pairs, pair_options, prompts_argument
 @click.command()
 @prompts_argument
 @pair_options
+@click.option("--test-pairs", metavar="FILE", help="A table like --pairs, to test the circuit on.")
+@click.option(
+    "--hold-out",
+    type=float,
+    metavar="SHARE",
+    help="Test it on this share of the pairs instead. By default 0.25, of 16 pairs or more.",
+)
 @click.option(
     "--edges", type=int, help="How many to keep. By default, enough for 80% of the effect."
 )
@@ -21,8 +28,9 @@ def command(prompts: list[str], model: str, output: Path, as_json: bool, **optio
     """Find the edges between heads and MLPs that carry a task, and check them by patching.
 
     \b
-    Example:
+    Examples:
       gptkit analyze circuit --pairs pairs.csv
+      gptkit analyze circuit --pairs pairs.csv --test-pairs others.csv
     """
     from gptkit.analysis import circuit
 

@@ -44,9 +44,12 @@ def _column(role: str, help: str) -> Callable[..., Any]:
 def task_options(answer: str, foil: str, paired: bool = False) -> Callable[..., Any]:
     """--answer and --foil, with their defaults described, and --pairs with its columns."""
     answers = repeated(
-        "--answer", "TOKEN", f"One for all prompts, or one each. By default {answer}."
+        "--answer",
+        "TOKEN",
+        f"One for all prompts, or one each. By default {answer}. A set of tokens, such as "
+        """'[" is", " was"]' or 33..99, measures probabilities in place of logits.""",
     )
-    foils = repeated("--foil", "TOKEN", f"The token to compare it with. By default {foil}.")
+    foils = repeated("--foil", "TOKEN", f"The token or set to compare it with. By default {foil}.")
     cleans = _column("clean", "The column of --pairs that has the clean prompts.")
     twins = [_column("corrupted", "The one that has the corrupted prompts.")] if paired else []
     tokens = [

@@ -11,10 +11,13 @@ from gptkit import GptkitError, analysis
 from gptkit.analysis.figures import circuit as figure
 from gptkit.analysis.measure import recording
 from gptkit.analysis.measure.edges import Edge, EdgeGraph
-from tests.edges import CLEAN, CORRUPTED, TOKENS, encoded, run_by_edges
+from tests.edges import CLEAN, CORRUPTED, SETS, TOKENS, encoded, encoded_with_sets, run_by_edges
 
 # 3 blocks of 4 heads. In a parallel block, the MLP does not read its own block's heads.
 EDGES = {"gpt2": 262, "gpt_neox": 250, "llama": 262}
+each_metric = pytest.mark.parametrize(
+    ("tokens", "encode"), [(TOKENS, encoded), (SETS, encoded_with_sets)], ids=["logits", "sets"]
+)
 
 
 def by_autograd(reference, clean, corrupted, difference, steps):
@@ -39,12 +42,13 @@ def by_autograd(reference, clean, corrupted, difference, steps):
     return scores
 
 
-def test_every_edges_score_matches_autograd(each_family, monkeypatch):
+@each_metric
+def test_every_edges_score_matches_autograd(each_family, monkeypatch, tokens, encode):
     monkeypatch.setattr(recording, "_TOKENS_AT_ONCE", 10)  # a padded batch of two, and one more
     model = each_family.model
     count = EDGES[model.config.model_type]
-    result = analysis.circuit(CLEAN, CORRUPTED, model, **TOKENS, edges=count, steps=2)
-    pairs = [by_autograd(each_family.reference, *pair, 2) for pair in encoded(model)]
+    result = analysis.circuit(CLEAN, CORRUPTED, model, **tokens, edges=count, steps=2)
+    pairs = [by_autograd(each_family.reference, *pair, 2) for pair in encode(model)]
     assert {edge[:3] for edge in result.edges} == set(pairs[0])
 
     effect = result.clean - result.corrupted
@@ -61,21 +65,46 @@ def test_every_edges_score_matches_autograd(each_family, monkeypatch):
 
 
 @torch.no_grad()
-def test_the_share_kept_is_that_of_really_patching_the_other_edges(each_family):
-    model, reference = each_family.model, each_family.reference
-    result = analysis.circuit(CLEAN, CORRUPTED, model, **TOKENS, edges=70)
-    kept, gains = {edge[:3] for edge in result.edges}, []
-    for clean, corrupted, difference in encoded(model):
+def by_patching(reference, circuit, pairs):
+    """Each pair's gain on its corrupted prompt: with only the circuit's edges, and with all."""
+    kept, gains = {edge[:3] for edge in circuit.edges}, []
+    for clean, corrupted, difference in pairs:
         logits, old, _ = run_by_edges(reference, corrupted)
 
         def read(receiver, x, senders, old=old):
             cut = [name for name in senders if (name, *receiver) not in kept]
             return x + sum(old[name] - senders[name] for name in cut)
 
-        gains.append(difference(run_by_edges(reference, clean, read)[0] - logits).item())
+        runs = run_by_edges(reference, clean, read), run_by_edges(reference, clean)
+        gains.append([(difference(run[0]) - difference(logits)).item() for run in runs])
+    return np.transpose(gains)
+
+
+@each_metric
+def test_the_share_kept_is_that_of_really_patching_the_other_edges(each_family, tokens, encode):
+    model, reference = each_family.model, each_family.reference
+    result = analysis.circuit(CLEAN, CORRUPTED, model, **tokens, edges=70)
+    gains, effects = by_patching(reference, result, encode(model))
     found = result.kept_by_pair[:, result.sizes.index(70)] * (result.clean - result.corrupted)
-    np.testing.assert_allclose(found, gains, atol=5e-4)
-    np.testing.assert_allclose(result.kept[[0, -1]], [0, 1], atol=1e-4)
+    np.testing.assert_allclose(found, gains, atol=5e-4 * min(1, np.abs(effects).max()))
+    assert result.clean - result.corrupted == pytest.approx(effects.mean(), rel=1e-3)
+    assert (
+        result.margin[[0, -1]] == pytest.approx([0, 0])
+        and result.margin[result.sizes.index(70)] > 0
+    )
+    assert result.kept_on_test is None and "the 3 pairs that found it" in result.notes[1]
+
+
+@each_metric
+def test_test_pairs_are_patched_with_the_edges_that_others_found(each_family, tokens, encode):
+    model, pair = each_family.model, {"answer": "0..9" if tokens is SETS else "y", "foil": "n"}
+    table = {"clean": CLEAN, "corrupted": CORRUPTED, **tokens}
+    result = analysis.circuit("uvw", "uVx", model, **pair, test_pairs=table, edges=70)
+    assert result.edges == analysis.circuit("uvw", "uVx", model, **pair, edges=70).edges
+    gains, effects = by_patching(each_family.reference, result, encode(model))
+    share = result.kept_on_test[result.sizes.index(70)]
+    assert share == pytest.approx(gains.sum() / effects.sum(), abs=2e-3)
+    assert f"keeps {share:z.0%} ± " in result.notes[1] and "on 3 held-out pairs" in result.notes[1]
 
 
 def test_with_many_steps_all_of_the_effect_leaves_the_embeddings(tiny):

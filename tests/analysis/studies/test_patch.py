@@ -21,7 +21,7 @@ def with_hooks(reference, clean, corrupted, answer, foil, cells):
 def check_every_cell(tiny, clean, corrupted):
     result = analysis.patch(clean, corrupted, tiny.model, answer="y", foil="n")
     assert result.patched.shape == (tiny.model.config.n_layer + 1, len(clean))
-    ids = result.clean_ids, result.corrupted_ids
+    ids = map(tiny.model.encode, (clean, corrupted))
     cells = np.ndindex(result.patched.shape)
     expected = with_hooks(tiny.reference, *ids, *tiny.model.encode("yn"), cells)
     np.testing.assert_allclose(result.patched.ravel(), expected, atol=2e-4)
@@ -58,13 +58,13 @@ def test_the_share_runs_from_the_corrupted_prompt_to_the_clean_one(tiny):
 
 def test_gpt2_moves_the_name_to_the_last_position_in_layers_7_to_9(gpt2, gpt2_reference):
     result = analysis.patch(CLEAN, CORRUPTED, gpt2)
-    assert (result.answer, result.foil) == ("␣Mary", "␣John")
+    assert [result.to_dict()[side] for side in ("answers", "foils")] == [["␣Mary"], ["␣John"]]
     name, last = result.recovered[:, 9], result.recovered[:, -1]
     assert name[:8].min() > 0.85 and name[9:].max() < 0.2
     assert last[:8].max() < 0.05 and last[9:].min() > 0.75
 
     cells = [(4, 9), (8, 9), (7, 10), (8, 13), (11, 13)]
-    ids = result.clean_ids, result.corrupted_ids
+    ids = map(gpt2.encode, (CLEAN, CORRUPTED))
     expected = with_hooks(gpt2_reference, *ids, *gpt2.encode(" Mary John"), cells)
     np.testing.assert_allclose([result.patched[cell] for cell in cells], expected, atol=1e-3)
 

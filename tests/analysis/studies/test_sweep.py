@@ -6,8 +6,17 @@ import torch
 
 from benchmarks.inside import ioi
 from gptkit import GptkitError, analysis
-from gptkit.analysis.measure import patching, recording
-from tests.edges import CLEAN, CORRUPTED, TOKENS, encoded, run_by_edges, ungrouped
+from gptkit.analysis.measure import metric, patching, recording
+from tests.edges import (
+    CLEAN,
+    CORRUPTED,
+    SETS,
+    TOKENS,
+    encoded,
+    encoded_with_sets,
+    run_by_edges,
+    ungrouped,
+)
 from tests.hooks import run_hooked
 
 KINDS = {
@@ -56,6 +65,20 @@ def test_every_cell_of_every_pair_matches_hooks(each_family, target):
     shares = (expected - corrupted[:, None, None]) / (clean - corrupted).mean()
     np.testing.assert_allclose(result.recovered, shares.mean(0), atol=1e-3)
     np.testing.assert_allclose(result.spread, shares.std(0, ddof=1), atol=1e-3)
+
+
+@pytest.mark.parametrize(("target", "shape"), [("residual", (4, 6)), ("heads", (3, 4))])
+def test_sets_of_tokens_give_the_probability_difference(each_family, monkeypatch, target, shape):
+    monkeypatch.setattr(metric, "_ROWS_AT_ONCE", 7)
+    model, reference = each_family.model, each_family.reference
+    result = analysis.patch(CLEAN, CORRUPTED, model, target=target, **SETS)
+    for n, (clean, corrupted, difference) in enumerate(encoded_with_sets(model)):
+        logits, source = run_hooked(reference, clean)
+        expected = with_hooks(reference, corrupted, source, difference, target, shape)
+        np.testing.assert_allclose(result.each.patched[n], expected, rtol=1e-3, atol=1e-6)
+        assert result.each.clean[n] == pytest.approx(difference(logits).item(), rel=1e-3)
+    assert result.to_dict()["probability_difference"] == result.patched.tolist()
+    assert "probability difference" in result.table().header
 
 
 def test_batching_changes_nothing(tiny, monkeypatch):
