@@ -59,6 +59,9 @@ class _Hooks:
         attention, project, norm, first, last = self.names[3:]
         attention = getattr(block, attention)
         self.before(block, self.named("hook_resid_pre"))
+        first_norm = block.ln_1 if self.family == "gpt2" else block.input_layernorm
+        self.after(first_norm, self.named("ln1.hook_out"))
+        self.after(getattr(block, norm), self.named("ln2.hook_out"))
         self.queries_keys_values(attention)
         self.projection(getattr(attention, project))
         if not getattr(self.config, "use_parallel_residual", False):

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -17,6 +18,7 @@ SCORES, PATTERN, RESULT = "attn.hook_attn_scores", "attn.hook_pattern", "attn.ho
 
 _MAX_NAME_CHARS = 100
 _BLOCK = re.compile(r"^blocks\.[^.]+\.")
+_NORM = re.compile(r"blocks\.(\d+)\.ln([12])\.hook_out")
 # Why a model may lack an activation.
 _ABSENT = {
     "hook_pos_embed": "Its positions are rotary, so nothing is added for them.",
@@ -37,6 +39,7 @@ def features(config: Config) -> dict[str, tuple[int, ...]]:
     heads, key_heads = ((count, config.head_size) for count in (config.n_head, config.n_kv_head))
     block: dict[str, tuple[int, ...]] = {
         "hook_resid_pre": width,
+        "ln1.hook_out": width,
         "attn.hook_q": heads,
         "attn.hook_k": key_heads,
         "attn.hook_v": key_heads,
@@ -47,12 +50,15 @@ def features(config: Config) -> dict[str, tuple[int, ...]]:
         RESULT: (config.n_head, config.n_embd),
         "hook_attn_out": width,
         **({} if config.parallel else {"hook_resid_mid": width}),
+        "ln2.hook_out": width,
         "mlp.hook_pre": inner,
         **({"mlp.hook_pre_linear": inner} if config.gated else {}),
         "mlp.hook_post": inner,
         "hook_mlp_out": width,
         "hook_resid_post": width,
     }
+    if config.norms_lost:
+        del block["ln1.hook_out"], block["ln2.hook_out"]
     return {
         "hook_embed": width,
         **({} if config.rotary else {"hook_pos_embed": width}),
@@ -64,6 +70,12 @@ def features(config: Config) -> dict[str, tuple[int, ...]]:
 def is_map(name: str) -> bool:
     """Whether an activation is [heads, tokens, tokens attended to], not [tokens, ...]."""
     return name.endswith((SCORES, PATTERN))
+
+
+def norm_of(name: str) -> str | None:
+    """The block's norm whose output this activation is, such as `h.3.ln_1`."""
+    found = _NORM.fullmatch(name)
+    return f"h.{found[1]}.ln_{found[2]}" if found else None
 
 
 def hidden_value(name: str) -> float:
@@ -110,6 +122,12 @@ def matching(config: Config, patterns: str | Iterable[str]) -> list[str]:
                 f"not {pattern!r:.{_MAX_NAME_CHARS}}."
             )
         found = [pattern] if pattern in known else [n for n in known if fnmatchcase(n, pattern)]
+        if not found and config.norms_lost:
+            matching(replace(config, norms_lost=False), pattern)  # which refuses a wrong name
+            raise GptkitError(
+                f"This bundle cannot give {pattern!r}: an earlier release folded its norms into "
+                "the integer weights, and kept no record of how. Export it again, or use fp32."
+            )
         if not found:
             raise GptkitError(f"This model has no activation {pattern!r}. {_hint(config, pattern)}")
         chosen.update(found)

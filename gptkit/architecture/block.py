@@ -27,14 +27,16 @@ def block(ops: Ops[Value], layer: int, x: Value) -> Value:
     """[t, width] -> [t, width]"""
     at, h = f"blocks.{layer}", f"h.{layer}"
     x = ops.tap(f"{at}.hook_resid_pre", x)
-    z = attention(ops, layer, ops.norm(f"{h}.ln_1", x))
+    normed = ops.tap(f"{at}.ln1.hook_out", ops.norm(f"{h}.ln_1", x))
+    z = attention(ops, layer, normed)
     if layer == ops.config.n_layer - 1:  # no other token reads what follows
         x, z = ops.narrow(x), ops.narrow(z)
 
     mid = ops.add(x, ops.tap(f"{at}.hook_attn_out", project(ops, layer, z)))
     if not ops.config.parallel:  # else the MLP reads what the attention read
         x = mid = ops.tap(f"{at}.hook_resid_mid", mid)
-    mlp_out = ops.tap(f"{at}.hook_mlp_out", mlp(ops, layer, ops.norm(f"{h}.ln_2", x)))
+    normed = ops.tap(f"{at}.ln2.hook_out", ops.norm(f"{h}.ln_2", x))
+    mlp_out = ops.tap(f"{at}.hook_mlp_out", mlp(ops, layer, normed))
     return ops.tap(f"{at}.hook_resid_post", ops.add(mid, mlp_out))
 
 

@@ -73,6 +73,7 @@ class Config:
     parallel: bool = False
     attention_bias: bool = True
     mlp_bias: bool = True
+    norms_lost: bool = False  # the blocks' norms were folded into integers, with no record of how
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> "Config":

@@ -107,6 +107,43 @@ class Matrices:
         """[layers, width]"""
         return self._stacked("mlp.c_proj", "bias")
 
+    @cached_property
+    def ln1_w(self) -> Array:
+        """[layers, width]: the gain of the norm before attention"""
+        return self._of_norms("ln_1.weight")
+
+    @cached_property
+    def ln1_b(self) -> Array:
+        """[layers, width]: its bias"""
+        return self._of_norms("ln_1.bias")
+
+    @cached_property
+    def ln2_w(self) -> Array:
+        """[layers, width]: the gain of the norm before the MLP"""
+        return self._of_norms("ln_2.weight")
+
+    @cached_property
+    def ln2_b(self) -> Array:
+        """[layers, width]: its bias"""
+        return self._of_norms("ln_2.bias")
+
+    @property
+    def ln_final_w(self) -> Array:
+        """[width]: the gain of the final norm"""
+        return self._weights["ln_f.weight"]
+
+    @property
+    def ln_final_b(self) -> Array:
+        """[width]: its bias"""
+        return self._of_norm("ln_f.bias")
+
+    def _of_norm(self, name: str) -> Array:
+        return self._weights.get(name, _read_only(np.zeros(self._config.n_embd, np.float32)))
+
+    def _of_norms(self, tensor: str) -> Array:
+        names = (f"h.{layer}.{tensor}" for layer in range(self._config.n_layer))
+        return _read_only(np.stack([self._of_norm(name) for name in names]))
+
     def _stacked(self, linear: str, kind: str, part: int = 0) -> Array:
         """One of the parts of each block's `linear` layer: [layers, ..., the part's width]."""
         widths = self._config.output_widths(linear)

@@ -1,6 +1,7 @@
 """How int8 and int4 tensors are stored: what the quantiser and the graphs must agree on."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,17 @@ INT4_BLOCK = 64
 NORM_BEFORE = {"attn.c_attn": "ln_1", "mlp.c_fc": "ln_2"}
 MIXED = (*NORM_BEFORE, "mlp.c_proj")  # in int8, the layers whose inputs have outliers
 MIXED_GROUP = 32
+
+
+class Fold(NamedTuple):
+    """A folded norm gives (x - mean) / spread for its true output x. Both are stored with it."""
+
+    mean: Array
+    spread: Array
+
+    def undo(self, folded: Array) -> Array:
+        true: Array = folded * self.spread + self.mean
+        return true
 
 
 def mixer(width: int) -> Array:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -53,6 +54,8 @@ class Bundle:
             self.config = Config.from_dict(parse_object(self._read(CONFIG)))
         except ValueError:
             raise damaged(self.folder, f"{CONFIG} cannot be read") from None
+        if self.in_integers and "h.0.ln_1.spread" not in self.index():
+            self.config = replace(self.config, norms_lost=True)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _reopen, (self.folder, self.manifest.files)

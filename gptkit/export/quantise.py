@@ -83,6 +83,8 @@ def _linear(weights: Weights, name: str, matrix: Array, inputs: Inputs, recipe: 
         norm = f"h.{layer}.{NORM_BEFORE[kind]}"
         yield f"{norm}.weight", weights[f"{norm}.weight"] / change.spread
         yield f"{norm}.bias", (weights.get(f"{norm}.bias", 0) - inputs.mean) / change.spread
+        yield f"{norm}.mean", inputs.mean  # for those who capture or edit the norm's true output
+        yield f"{norm}.spread", change.spread
     rounded = rounder(change.undo_in(matrix), change.feedback() if recipe.compensate else None)
     if kind not in NORM_BEFORE:
         bias -= change.apply(inputs.mean) @ rounded.values  # the mean input suffers no rounding

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gptkit.architecture.activations import FINAL
 from gptkit.bundle.integers import MIXED, mixer
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW
 from gptkit.graphs.builder import MICROSOFT, Shape, Value
@@ -49,18 +50,34 @@ class IntegerKernels(FloatKernels):
             x = self._mix(x, inputs, 0, 0)
         # After a norm a fixed scale will do. Attention still takes each row's own, which is finer:
         # sharp heads magnify the rounding of queries and keys.
-        if name.endswith("mlp.c_fc") or self._has_blocks(name):
+        if self._has_blocks(name):
             return self._product(name, x, offset, inputs)
-        reach = g.op("ReduceMax", g.op("Abs", x), g.constant([-1]))
+        if name.endswith("mlp.c_fc"):
+            norm_output = f"blocks.{name.split('.')[1]}.ln2.hook_out"
+            return self._after_norm(norm_output, name, x, offset, inputs)
+        return self._scaled_product(name, x, self._reach(x), offset, inputs)
+
+    def _after_norm(self, activation: str, name: str, x: Value, bias: Value, inputs: int) -> Value:
+        """x lies from -1 to 1, unless the norm's output was edited. No edit may be clipped."""
+        if activation not in self.graph.changed:
+            return self._product(name, x, bias, inputs)
+        reach = self.g.op("Max", self._reach(x), self.g.constant(1, np.float32))
+        return self._scaled_product(name, x, reach, bias, inputs)
+
+    def _reach(self, x: Value) -> Value:
+        return self.g.op("ReduceMax", self.g.op("Abs", x), self.g.constant([-1]))
+
+    def _scaled_product(self, name: str, x: Value, reach: Value, bias: Value, inputs: int) -> Value:
+        g = self.g
         product = g.op("Mul", self._product(name, g.op("Div", x, reach), "", inputs), reach)
-        return g.op("Add", product, offset) if bias else product
+        return g.op("Add", product, bias) if bias else product
 
     def head(self, x: Value, flat: bool) -> Value:
         g, config = self.g, self.config
         centred = g.op("Sub", x, g.weight(f"{HEAD_INPUT}.mean"))
         even = g.op("Div", centred, g.weight(f"{HEAD_INPUT}.spread"))
         even = self._mix(even, config.n_embd, *[0] * (1 if flat else 2))
-        logits = self._product(HEAD, even, g.weight(f"{HEAD}.bias"), config.n_embd)
+        logits = self._after_norm(FINAL, HEAD, even, g.weight(f"{HEAD}.bias"), config.n_embd)
         logits = self._add_mean_logit(logits, x)
         return self._rescore(logits, x) if self.graph.twin else logits
 

@@ -31,6 +31,20 @@ class OnnxOps(Ops[Value]):
         self._z = self._parts = ""  # what `linear_by_head` last took and gave
 
     def tap(self, activation: str, x: Value) -> Value:
+        g, norm = self.g, activations.norm_of(activation)
+        if norm and not self.is_tapped(activation):
+            return x
+        if not norm or f"{norm}.spread" not in g.stored:
+            return self._tap(activation, x)
+        # The norm is folded. Only an edit's change goes back, so that looking changes no bit.
+        mean, spread = g.weight(f"{norm}.mean"), g.weight(f"{norm}.spread")
+        true = g.op("Add", g.op("Mul", x, spread), mean)
+        edited = self._tap(activation, true)
+        if edited == true:
+            return x
+        return g.op("Add", x, g.op("Div", g.op("Sub", edited, true), spread))
+
+    def _tap(self, activation: str, x: Value) -> Value:
         g, shape = self.g, self._shape(activation)
         if self.dtype == np.float16 and activation.endswith(activations.SCORES):
             pattern = activation.replace(activations.SCORES, activations.PATTERN)

@@ -50,7 +50,24 @@ def test_a_block(each_family, layer):
             _ = weights.W_gate
 
 
-@pytest.mark.parametrize("name", ["W_E", "W_U", "W_pos", "W_Q", "W_O", "W_in", "b_V", "b_out"])
+def test_the_norms(each_family):
+    weights, config = each_family.model.weights, each_family.model.config
+    found = run_hooked(each_family.reference, IDS)[1]
+    first = found["blocks.1.hook_resid_pre"]
+    second = found.get("blocks.1.hook_resid_mid", first)
+    for name, x, gain, bias in [
+        ("blocks.1.ln1", first, weights.ln1_w[1], weights.ln1_b[1]),
+        ("blocks.1.ln2", second, weights.ln2_w[1], weights.ln2_b[1]),
+        ("ln_final", found["blocks.2.hook_resid_post"], weights.ln_final_w, weights.ln_final_b),
+    ]:
+        centred = x if config.rms_norm else x - x.mean(1, keepdims=True)
+        unit = centred / np.sqrt((centred**2).mean(1, keepdims=True) + config.layer_norm_epsilon)
+        assert_close(unit * gain + bias, found[f"{name}.hook_out"])
+
+
+@pytest.mark.parametrize(
+    "name", ["ln1_w", "ln_final_b", "W_E", "W_U", "W_pos", "W_Q", "W_O", "W_in", "b_V", "b_out"]
+)
 def test_writing_fails_since_it_would_not_reach_the_model(tiny, name):
     with pytest.raises(ValueError, match="read-only"):
         getattr(tiny.model.weights, name)[0] = 0

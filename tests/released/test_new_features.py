@@ -36,10 +36,19 @@ def test_capture_and_patch(reference, precision):
     out = model.forward(IDS, capture="*", edits=[gptkit.Patch(Z, 3, range(-5, 0), heads=1)])
     logits, found = run_hooked(reference, IDS, edit)
     assert relative_error(out.logits, logits) < ERROR[precision]
-    assert out.activations.keys() == found.keys()
+    lost = {name for name in found if ".ln" in name and precision in ("int8", "int4")}
+    assert out.activations.keys() == found.keys() - lost
     for name, values in out.activations.items():
         seen = np.isfinite(found[name])
         assert relative_error(values[seen], found[name][seen]) < ERROR[precision], name
+
+
+@pytest.mark.parametrize("name", ["blocks.0.ln1.hook_out", "*.ln2.*"])
+def test_folded_norms_are_refused_and_never_given_as_they_are(name):
+    model = gptkit.load(FILES / "int8", threads=1)
+    for options in ({"capture": name}, {"edits": [gptkit.Patch(name, 0)]}):
+        with pytest.raises(gptkit.GptkitError, match="Export it again"):
+            model.forward(IDS, **options)
 
 
 def test_weights(reference):

@@ -138,6 +138,23 @@ def test_a_hook_that_changes_nothing_leaves_the_text(tiny, model, fn):
         assert hooked.token_ids == each.generate(PROMPT, **options).token_ids
 
 
+@pytest.mark.parametrize(
+    "name", ["blocks.1.ln1.hook_out", "blocks.2.ln2.hook_out", "ln_final.hook_out"]
+)
+def test_a_folded_norm_gives_and_takes_its_true_output_however_large(integers, model, name):
+    hooks = [Hook(name, lambda x, _: x + 3 * np.sign(np.cos(np.arange(32))))]
+    logits, found = run_hooked(integers.reference, PROMPT, in_torch(hooks))
+    out = model.forward(PROMPT, edits=hooks, capture=name)
+    assert relative_error(out.logits, logits) < 0.08
+    assert relative_error(out.activations[name], found[name]) < 0.04
+    patched = model.forward(PROMPT, edits=[Patch(name, found[name])])
+    assert relative_error(patched.logits, logits) < 0.08
+    plain = model.forward(PROMPT, capture=[name, Z])
+    expected = run_hooked(integers.reference, PROMPT)[1]
+    assert relative_error(plain.activations[name], expected[name]) < 0.08
+    np.testing.assert_array_equal(plain.logits, model.forward(PROMPT, capture=Z).logits)
+
+
 def test_it_is_given_what_capture_gives_and_may_keep_it(model):
     kept = {}
     names = [name for name in model.activation_names if not name.startswith("blocks.0")]

@@ -6,7 +6,7 @@ import numpy as np
 
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
-from gptkit.bundle.integers import INT4_BLOCK, NORM_BEFORE, mixer
+from gptkit.bundle.integers import INT4_BLOCK, NORM_BEFORE, Fold, mixer
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW, ROTARY, Ridge
 from gptkit.runtime.backends.native.library import GROUP, PLANES, TILE, round_up
 
@@ -66,6 +66,8 @@ def _norm(source: Source, name: str, width: int) -> Tensors:
     yield f"{name}.weight", source.floats(f"{name}.weight", width)
     biased = f"{name}.bias" in source.names
     yield f"{name}.bias", source.floats(f"{name}.bias", width) if biased else _zeros(width)
+    if f"{name}.spread" in source.names:
+        yield from ((f"{name}.{x}", source.floats(f"{name}.{x}", width)) for x in Fold._fields)
 
 
 def _linear(source: Source, name: str, inputs: int, outputs: int) -> Tensors:

@@ -133,8 +133,13 @@ def _visit(machine: Machine, config: Config, name: str, chunk: Chunk, first: int
         x = x.reshape(end - start, heads, -1)[:, :, : shape[-1]]  # less any padding
 
     changes = [change for change in feed.slot.changes if change.name == name]
+    fold, folded = machine.program.taps[name].fold, x
+    if fold:
+        x = fold.undo(folded)
     for change in changes:
         change.apply(x, position)
+    if changes and fold:  # only the change goes back, so that looking changes no bit
+        folded += (x - fold.undo(folded)) / fold.spread
     if changes and name.endswith(activations.SCORES):
         np.maximum(x, _KNOCKED_OUT, out=x)
 

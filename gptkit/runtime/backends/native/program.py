@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gptkit.base.arrays import Array
+from gptkit.bundle.integers import Fold
 from gptkit.runtime.backends.native.library import TILE, Instruction, Operation, Rows, round_up
 
 
@@ -25,6 +26,7 @@ class Tap(NamedTuple):
     order: int  # among the taps
     rows: Rows
     columns: slice
+    fold: Fold | None  # if it is the output of a folded norm
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Assembler:
         self._instructions: list[tuple[Instruction, dict[str, Value]]] = []
         self._widths: list[int] = []
         self._last_use: dict[int, int] = {}
-        self._taps: dict[str, tuple[int, Rows, Value]] = {}
+        self._taps: dict[str, tuple[int, Rows, Value, Fold | None]] = {}
         self._tensors: list[Array] = []
 
     def value(self, width: int) -> Value:
@@ -64,9 +66,9 @@ class Assembler:
                 setattr(instruction, name, given.ctypes.data)
         self._instructions.append((instruction, values))
 
-    def name(self, name: str, value: Value) -> None:
+    def name(self, name: str, value: Value, fold: Fold | None = None) -> None:
         """Let Python reach `value` at this point."""
-        self._taps[name] = len(self._instructions), self.rows, value
+        self._taps[name] = len(self._instructions), self.rows, value, fold
         self._last_use[value.buffer] = len(self._instructions)
 
     def finish(self) -> Program:
@@ -75,9 +77,9 @@ class Assembler:
             for name, value in values.items():
                 setattr(instruction, name, columns[value.buffer] + value.start)
         taps = {}
-        for order, (name, (at, rows, value)) in enumerate(self._taps.items()):
+        for order, (name, (at, rows, value, fold)) in enumerate(self._taps.items()):
             start = columns[value.buffer] + value.start
-            taps[name] = Tap(at, order, rows, slice(start, start + value.width))
+            taps[name] = Tap(at, order, rows, slice(start, start + value.width), fold)
         listed = [instruction for instruction, _ in self._instructions]
         # An odd number of cache lines, or the same column of all rows would share a set of them.
         stride = width if width // TILE % 2 else width + TILE

@@ -15,7 +15,7 @@ from gptkit.architecture.block import transformer
 from gptkit.architecture.config import Config
 from gptkit.architecture.ops import Ops
 from gptkit.base.arrays import Array
-from gptkit.bundle.integers import MIXED, MIXED_GROUP
+from gptkit.bundle.integers import MIXED, MIXED_GROUP, Fold
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW, ROTARY, Ridge
 from gptkit.runtime.backends.native.library import GROUP, PLANES, TILE, Operation, Rows, round_up
 from gptkit.runtime.backends.native.packing import RIDGE, BadTensor, Source
@@ -70,7 +70,10 @@ class Tracer(Ops[Value]):
         self._layer, self._z, self._unedited = 0, _NOTHING, _NOTHING
 
     def tap(self, activation: str, x: Value) -> Value:
-        self.code.name(activation, x)  # a map is the queries, to which its own memory belongs
+        norm, fold = activations.norm_of(activation), None
+        if f"{norm}.spread" in self.tensor.names:
+            fold = Fold(*(self.tensor.floats(f"{norm}.{part}", x.width) for part in Fold._fields))
+        self.code.name(activation, x, fold)  # a map is the queries, to which its own memory belongs
         return x
 
     def is_tapped(self, activation: str) -> bool:
