@@ -20,13 +20,16 @@ COREML_OPERATORS = {
     *("ReduceMean", "Relu", "Reshape", "Sigmoid", "Softmax", "Split", "Sqrt", "Sub", "Transpose"),
 }
 F16, F32, I64 = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+BOOL = onnx.TensorProto.BOOL
 # From its OperatorKernels.md: which of our types of data each CUDA kernel takes.
 CUDA_KERNELS = {
     "GroupQueryAttention": {F16},
+    "And": {BOOL},
     **dict.fromkeys(
         [
             *("Gelu", "Gemm", "LayerNormalization", "MatMul", "Pad", "ReduceMean", "Relu"),
             *("Sigmoid", "SimplifiedLayerNormalization", "Softmax", "Sqrt"),
+            *("Abs", "Greater", "GreaterOrEqual"),
         ],
         frozenset({F16, F32}),
     ),
@@ -101,6 +104,8 @@ def without_cuda_kernel(graph):
             lacking.add(node.op_type)
         if node.op_type == "Cast":
             kind = onnx.helper.get_node_attr_value(node, "to")
+        if node.op_type.startswith("Greater"):
+            kind = BOOL
         types |= dict.fromkeys(node.output, kind)
     wrong = (each for each in graph.output if types[each.name] != each.type.tensor_type.elem_type)
     return lacking | {each.name for each in wrong}

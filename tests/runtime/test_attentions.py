@@ -6,6 +6,8 @@ import torch
 
 import gptkit
 from gptkit import GptkitError, Patch
+from gptkit.runtime.backends.ort import providers
+from gptkit.runtime.backends.ort.backend import OrtBackend
 from tests.hooks import run_edited
 from tests.tiny import make_model, save
 
@@ -54,6 +56,9 @@ def test_fp16_is_refused_where_scores_are_as_large_as_pythias(tmp_path, monkeypa
             model.forward(IDS, capture=name, logits="none")
         with pytest.raises(GptkitError, match="try fp32"):
             model.forward(IDS, edits=[Patch(name, 0, heads=0)])
+    # On CUDA they would attend wrongly, and their logits would be finite.
+    with pytest.raises(GptkitError, match="too large for fp16"):
+        OrtBackend(model.bundle, providers.table()["cuda"], threads=1)
 
 
 def test_gpt2s_maps_match_transformers(gpt2, gpt2_reference):

@@ -3,18 +3,23 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
+from gptkit.architecture import activations
 from gptkit.bundle import Bundle
+from gptkit.files import cache as memos
 from gptkit.graphs.spec import Form, Graph
 from gptkit.runtime.backends.ort import static_pass
 from gptkit.runtime.backends.ort.cache import OrtCache
-from gptkit.runtime.backends.ort.providers import Provider
+from gptkit.runtime.backends.ort.providers import Provider, find
 from gptkit.runtime.backends.ort.session import Session
 from gptkit.runtime.backends.ort.sessions import Sessions
-from gptkit.runtime.backends.protocol import Backend
+from gptkit.runtime.backends.protocol import Backend, Feed
 from gptkit.runtime.batching import cache_bytes
 
 # ONNX Runtime keeps the memory of its largest pass.
 _CPU_CHUNK, _DEVICE_CHUNK = 128, 2048
+_TRIAL_TOKENS = 32
 
 
 class OrtBackend(Backend):
@@ -34,6 +39,8 @@ class OrtBackend(Backend):
         self.provider, self.name = provider, provider.name
         self.on_cpu, self.on_host = provider.name == "cpu", provider.device == "cpu"
         self.chunk = _CPU_CHUNK if self.on_cpu else _DEVICE_CHUNK
+        if bundle.precision == "fp16" and not self.on_cpu:
+            _check_attention_fits_fp16(bundle, threads)
 
     def cache(self) -> OrtCache:
         return OrtCache(self.sessions)
@@ -51,3 +58,19 @@ class OrtBackend(Backend):
     def node_counts(self) -> dict[str, Counter[str]]:
         """For each provider that takes a part of that graph, how many nodes of each operator."""
         return Session(self.step_graph, self.bundle, self.provider, 1).node_counts()
+
+
+def _check_attention_fits_fp16(bundle: Bundle, threads: int) -> None:
+    """Earlier releases exported any model in fp16. A device would attend wrongly, with no NaN.
+
+    Huge scores come of a part that all queries and keys share, so any tokens show them.
+    """
+    config, memo = bundle.config, memos.key_of("fits fp16", bundle.digest)
+    if memos.recall(memo):
+        return
+    length = min(_TRIAL_TOKENS, config.n_positions)
+    ids = np.random.default_rng(0).integers(config.vocab_size, size=length).tolist()
+    cache = OrtBackend(bundle, find("cpu"), threads, pack=False).cache()
+    scores = activations.in_blocks(config, activations.SCORES)
+    cache.feed([Feed(cache.join(length), ids, capture=scores)])  # which refuses any too large
+    memos.remember(memo, True)

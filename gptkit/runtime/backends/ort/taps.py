@@ -33,7 +33,7 @@ def captured(config: Config, name: str, row: Array, feed: Feed) -> Array:
     own = row[:, :count, : start + count].astype(np.float32, copy=False)
     if row.dtype == np.float16 and np.isnan(own).any():
         raise GptkitError(
-            f"The attention scores are too large for fp16 to give {name}. Use the model in fp32."
+            f"The attention scores are too large for fp16, at {name}. Use the model in fp32."
         )
     if name.endswith(activations.SCORES):  # they are tapped before the mask, which no edit lifts
         hidden = ~np.tri(count, start + count, start, bool) | (own == _knocked_out(row.dtype))
