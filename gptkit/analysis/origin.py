@@ -10,6 +10,8 @@ from gptkit.base.version import VERSION
 from gptkit.files.paths import at_home
 from gptkit.files.textfile import TextPath
 from gptkit.loading import load
+from gptkit.runtime.edits import Edits, Patch
+from gptkit.runtime.hooks import Hook
 from gptkit.runtime.model import Model
 
 
@@ -74,6 +76,20 @@ class Origin:
             words.append("--")
         source, revision = bundle.manifest.source, bundle.manifest.revision
         return cls(shlex.join([*words, *texts]), source, revision, bundle.precision, bundle.digest)
+
+
+def edit_notes(edits: Edits) -> tuple[str, ...]:
+    """For `Result.notes`: no command can name an edit, so `Origin.command` leaves them out."""
+    if not edits:
+        return ()
+    named = (
+        f"{type(edit).__name__} at "
+        + (edit.name if isinstance(edit, Patch | Hook) else f"layer {edit.layer}")
+        for edit in edits
+    )
+    return (
+        f"The model ran with edits, which the command lacks: {', '.join(dict.fromkeys(named))}.",
+    )
 
 
 def inputs_of(*paths: TextPath | None) -> tuple[Path, ...]:

@@ -18,6 +18,7 @@ from gptkit.datasets.run import Run, check_target
 from gptkit.datasets.table import Table
 from gptkit.files.paths import AnyPath, at_home
 from gptkit.loading import load
+from gptkit.runtime.edits import Edits
 from gptkit.runtime.model import Model
 
 ModelLike = Model | AnyPath
@@ -34,14 +35,15 @@ def score(
     start_token: bool = True,
     stride: int | None = None,
     exact_join: bool = False,
+    edits: Edits = (),
     **common: Any,
 ) -> Any:
     """Log-probabilities `by` "row", "word" or "token". `against` names a column of rivals.
 
     A context and its text are joined as in prose: by a space, but not before a comma or "n't".
-    With `exact_join`, nothing is put between them.
+    With `exact_join`, nothing is put between them. `edits` apply to every row.
     """
-    job = Score(by, against is not None, start_token, stride, exact_join)
+    job = Score(by, against is not None, start_token, stride, exact_join, edits)
     return _apply(job, data, model, column_names(column, against, context_column), **common)
 
 
@@ -53,11 +55,13 @@ def embed(
     layer: int | Iterable[int] = -1,
     pooling: str = "mean",
     start_token: bool = True,
+    edits: Edits = (),
     **common: Any,
 ) -> Any:
     """A vector for each text, as `Model.embed` gives it, from one layer or from several."""
     layers = tuple(dict.fromkeys(layer)) if isinstance(layer, Iterable) else (layer,)
-    return _apply(Embed(layers, pooling, start_token), data, model, column_names(column), **common)
+    job = Embed(layers, pooling, start_token, edits)
+    return _apply(job, data, model, column_names(column), **common)
 
 
 def extract(
@@ -68,10 +72,11 @@ def extract(
     output: AnyPath,
     column: str | None = None,
     start_token: bool = True,
+    edits: Edits = (),
     **common: Any,
 ) -> Any:
     """Save the named activations of every token in the folder `output`."""
-    job = Extract((capture,) if isinstance(capture, str) else tuple(capture), start_token)
+    job = Extract((capture,) if isinstance(capture, str) else tuple(capture), start_token, edits)
     return _apply(job, data, model, column_names(column), output, **common)
 
 

@@ -20,6 +20,7 @@ from gptkit.datasets.jobs.job import Part
 from gptkit.files.atomic import folder_made, replacing, write_file
 
 _JOB, _LOCK = "job", "lock"
+FUNCTION = "function"  # in a job's identity. Nothing tells whether two are the same
 
 
 class Parts:
@@ -91,10 +92,10 @@ class Parts:
             earlier = json.loads((self.folder / _JOB).read_bytes())
         for what in identity:
             if earlier.get(what) != identity[what]:
-                raise GptkitError(
-                    f"Cannot resume: the {what} changed since this job was begun. "
-                    + self.how_to_restart()
-                )
+                cause = f"the {what} changed since this job was begun"
+                if what == FUNCTION:
+                    cause = "a hook or a logits processor may differ from one run to the next"
+                raise GptkitError(f"Cannot resume: {cause}. {self.how_to_restart()}")
 
 
 def shard_name(number: int) -> str:

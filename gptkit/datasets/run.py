@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import secrets
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +24,14 @@ from gptkit.datasets.formats.rows import ERROR, Cells, Sheet, unused
 from gptkit.datasets.jobs.generate import Generate
 from gptkit.datasets.jobs.job import Job, Task
 from gptkit.datasets.jobs.states import INDEX, Extract
-from gptkit.datasets.parts import Parts, shard_name
+from gptkit.datasets.parts import FUNCTION, Parts, shard_name
 from gptkit.datasets.reader import kind_of
 from gptkit.datasets.table import InputChangedError, Table
 from gptkit.datasets.writer import check_output, write_table
 from gptkit.files.atomic import PARTIAL, clear_partials, folder_made, write_file
 from gptkit.files.cache import key_of
+from gptkit.runtime.decoding.options import Options
+from gptkit.runtime.edits import targets
 from gptkit.runtime.model import Model
 
 Summary = dict[str, Any]
@@ -38,8 +42,10 @@ _UNFINISHED = ".parts"
 
 def check_target(job: Job, output: Path | None, table: Table) -> None:
     """Refuse, before the model is loaded, an output that could not be written."""
-    if isinstance(job, Generate) and job.options.get("hidden_states"):
-        raise GptkitError("A table has no place for hidden states. `extract` saves them.")
+    if isinstance(job, Generate) and Options.from_keywords(job.options).captures:
+        raise GptkitError(
+            "A table has no place for hidden states or activations. `extract` saves them."
+        )
     if output and not isinstance(job, Extract):
         check_output(output, table.files)
 
@@ -53,7 +59,9 @@ class Run:
 
     def __init__(self, job: Job, table: Table, model: Model, cluster: Cluster | None) -> None:
         job.check(model.config)
+        targets(job.edits, model.config)  # a wrong name is no row's fault
         self._job, self._table, self._model, self._cluster = job, table, model, cluster
+        self._token = secrets.token_hex()  # which no other run has
         self._survey = table.survey(job.size(model.config))
         self.types = job.columns() | {ERROR: "string"}
         # The input's own columns are never replaced.
@@ -93,8 +101,8 @@ class Run:
                     return dict(earlier["summary"])
             raise GptkitError(f"{folder} is not empty. Remove it, or name another folder.")
         with folder_made(folder), self._resumed(parts):
-            for partial in folder.glob(f"**/.*{PARTIAL}"):  # left by a run that was killed
-                partial.unlink()
+            for leftover in folder.glob(f"**/.*{PARTIAL}"):  # left by a run that was killed
+                leftover.unlink()
             summary = self.summary(parts)
             if all_failed(summary):
                 return summary
@@ -196,19 +204,26 @@ class Run:
         """All that the results depend on. The cores and the cluster may change between runs."""
         bundle = self._model.bundle
         files = [bundle.manifest.files[name] for name in (CONFIG, TOKENIZER)]
-        options = json.dumps([self._job, self._table.reading.names], default=_described)
+        functions: list[object] = []
+        described = partial(_described, functions)
+        options = json.dumps([self._job, self._table.reading.names], default=described)
         return {
             "model": key_of(bundle.digest, bundle.precision, files),
+            FUNCTION: self._token if functions else "",
             "options": key_of(options),
             "version of gptkit": VERSION,
             "input": key_of(self._survey.digests),
         }
 
 
-def _described(value: Any) -> Any:
-    """An option that JSON has no form for, such as an edit or a function."""
-    if isinstance(value, np.ndarray):
-        return hashlib.sha256(value.tobytes()).hexdigest()
+def _described(functions: list[object], value: Any) -> Any:
+    """An option that JSON has no form for, such as an edit. A function is added to `functions`."""
+    if callable(value) and not isinstance(value, Job):
+        functions.append(value)
+        return FUNCTION
+    if hasattr(value, "__array__"):  # from NumPy or torch
+        array = np.asarray(value)
+        return array.shape, hashlib.sha256(array.tobytes()).hexdigest()
     if dataclasses.is_dataclass(value):
         return type(value).__name__, vars(value)
-    return getattr(value, "__qualname__", None) or repr(value)
+    return repr(value)

@@ -96,7 +96,7 @@ def _ridge(checkpoint: Checkpoint, bundle: Bundle) -> Tensors:
     length = min(_RIDGE_LENGTH, bundle.config.n_positions)
     rows = sample_sequences(backend, count, length, seed=2, top_k=_RIDGE_TOP_K, capture=[FINAL])
     ids = np.array([row.ids for row in rows])
-    states = np.array([np.concatenate(row.states, axis=1)[0] for row in rows])
+    states = np.array([row.captured.named()[FINAL] for row in rows])
     return ridge_tensors(checkpoint.config, checkpoint.weights, ids, states)
 
 

@@ -135,19 +135,33 @@ def edits_for_each(edits: Edits | Sequence[Edits] | None, count: int) -> list[Ed
     return list(given)
 
 
+def targets(edits: Edits, config: Config) -> list[Patch | Hook]:
+    """An edit for each activation that `edits` name. Refuses those that fit no text at all."""
+    check_edits(edits)
+    general = (
+        edit if isinstance(edit, Patch | Hook) else _as_patch(edit, config) for edit in edits
+    )
+    return [
+        replace(edit, name=name)
+        for edit in general
+        for name in activations.matching(config, [edit.name])
+    ]
+
+
 def fit_edits(edits: Edits, config: Config, length: int, limit: int = 0) -> list[Change]:
     """For a prompt of `length` tokens, which may grow to `limit`. Refuses what does not fit."""
-    check_edits(edits)
-    changes: list[Change] = []
     errors: list[GptkitError] = []
-    for given in edits:
-        edit = given if isinstance(given, Patch | Hook) else _as_patch(given, config)
-        for name in activations.matching(config, [edit.name]):
-            if isinstance(edit, Hook):
-                changes.append(Callback(name, edit.fn, activations.features(config)[name], errors))
-            else:
-                changes.append(_fit(replace(edit, name=name), config, length, max(length, limit)))
-    return changes
+    return [
+        Callback(edit.name, edit.fn, activations.features(config)[edit.name], errors)
+        if isinstance(edit, Hook)
+        else _fit(edit, config, length, max(length, limit))
+        for edit in targets(edits, config)
+    ]
+
+
+def in_window(changes: Sequence[Change], start: int) -> tuple[Change, ...]:
+    """A text's changes, for a window of it that begins at `start`."""
+    return tuple(change.from_position(start) for change in changes)
 
 
 def _as_patch(edit: AddVector | ReplaceState | SilenceHead, config: Config) -> Patch:

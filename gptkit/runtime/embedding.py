@@ -9,6 +9,7 @@ from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
 from gptkit.runtime.backends.protocol import Backend
+from gptkit.runtime.edits import Change
 from gptkit.runtime.forward import read_windows
 from gptkit.runtime.prompts import Prompt, document_ids, typed_ids
 
@@ -29,13 +30,14 @@ def embed(
     layers: Sequence[int],
     pooling: str,
     start_token: bool = True,
+    changes: Sequence[Sequence[Change]] = (),
 ) -> Array:
     """[rows, layers, width], for rows from `embedding_ids`. A long one is read in windows."""
     names = [activations.hidden_states(backend.config)[layer] for layer in layers]
     skipped = _unpooled(backend.bundle, start_token)
     pools = [range(skipped, len(ids))[POOLINGS[pooling]] for ids in rows]
     vectors = np.zeros((len(rows), len(names), backend.config.n_embd), np.float32)
-    for n, start, found in read_windows(backend, rows, list(dict.fromkeys(names))):
+    for n, start, found in read_windows(backend, rows, list(dict.fromkeys(names)), changes):
         pooled = slice(max(pools[n].start - start, 0), max(pools[n].stop - start, 0))
         vectors[n] += [found[name][pooled].sum(0, dtype=float) / len(pools[n]) for name in names]
     return vectors

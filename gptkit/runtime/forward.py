@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from gptkit.base.arrays import Array
 from gptkit.runtime.backends.protocol import Backend, Feed, Output
 from gptkit.runtime.batching import BATCH_BYTES, BATCH_ROWS, batches, cache_bytes
-from gptkit.runtime.edits import Change
+from gptkit.runtime.edits import Change, in_window
 from gptkit.runtime.scoring.windows import windows
 
 
@@ -29,11 +29,16 @@ def read_prompts(
 
 
 def read_windows(
-    backend: Backend, rows: Sequence[Sequence[int]], capture: Sequence[str]
+    backend: Backend,
+    rows: Sequence[Sequence[int]],
+    capture: Sequence[str],
+    changes: Sequence[Sequence[Change]] = (),
 ) -> Iterator[tuple[int, int, dict[str, Array]]]:
     """A row's number, a position, and the activations from there that a window first sees."""
     context = backend.config.n_positions
     cut = [(n, window) for n, ids in enumerate(rows) for window in windows([ids], context)]
-    for at, output in read_prompts(backend, [window.ids for _, window in cut], capture=capture):
+    texts = [window.ids for _, window in cut]
+    moved = [in_window(changes[n], window.start) for n, window in cut] if changes else []
+    for at, output in read_prompts(backend, texts, capture=capture, changes=moved):
         n, (start, _, overlap) = cut[at]
         yield n, start + overlap, {name: output.activations[name][overlap:] for name in capture}

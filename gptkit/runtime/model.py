@@ -4,7 +4,7 @@ import math
 from collections import Counter, abc
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from gptkit.runtime.decoding.options import MAX_SAMPLES, Options
 from gptkit.runtime.decoding.prefix_cache import PrefixCache
 from gptkit.runtime.decoding.scheduler import Scheduler
 from gptkit.runtime.decoding.sequence import Sequence
-from gptkit.runtime.edits import Edits, check_edits, edits_for_each, fit_edits
+from gptkit.runtime.edits import Change, Edits, check_edits, edits_for_each, fit_edits
 from gptkit.runtime.embedding import POOLINGS, embed, embedding_ids
 from gptkit.runtime.forward import read_prompts
 from gptkit.runtime.hooks import check_hooks
@@ -143,8 +143,7 @@ class Model:
         rows = [self.prompt_ids(prompt) for prompt in prompting.checked_prompts(prompts)]
         counts = {"all": config.n_positions, "last": 1, "none": 0}
         last = counts[check_choice("logits", logits, counts)]
-        each = edits_for_each(edits, len(rows))
-        changes = [fit_edits(own, config, len(ids)) for own, ids in zip(each, rows, strict=True)]
+        changes = self._changes(rows, edits)
         named = activations.matching(config, () if capture is None else capture)
         states = list(always_captured(config))
         maps = activations.in_blocks(config, activations.PATTERN) if attentions else []
@@ -177,17 +176,22 @@ class Model:
         layer: int = -1,
         pooling: str = "mean",
         start_token: bool = True,
+        *,
+        edits: Edits | abc.Sequence[Edits] | None = None,
     ) -> Array:
         """[texts, width]: each text's `hidden_states[layer]`, pooled over its own tokens.
 
         `pooling` is "mean", "first" or "last". Position 0 has an outlying state, so the start token
         goes there, and is left out of the pool. A text longer than the context is read in windows.
+        `edits` are as in `forward_batch`, and their positions count the start token.
         """
         check_int("layer", layer, -self.config.n_layer - 1, self.config.n_layer)
         check_choice("pooling", pooling, POOLINGS)
         texts = prompting.checked_prompts(texts)
         rows = [embedding_ids(self.bundle, text, start_token) for text in texts]
-        vectors = embed(self.backend, rows, [layer], pooling, start_token)[:, 0]
+        changes = self._changes(rows, edits)
+        vectors = embed(self.backend, rows, [layer], pooling, start_token, changes)[:, 0]
+        check_hooks(chain.from_iterable(changes))
         check_finite(vectors.sum(dtype=np.float64))
         return vectors
 
@@ -318,6 +322,12 @@ class Model:
         """Internal: a decoding loop that shares this model's prefix cache."""
         return Scheduler(self.backend, self._speculate, budget, self._prefixes, prefill)
 
+    def _changes(
+        self, rows: list[list[int]], edits: Edits | abc.Sequence[Edits] | None
+    ) -> list[list[Change]]:
+        each = zip(edits_for_each(edits, len(rows)), rows, strict=True)
+        return [fit_edits(own, self.config, len(ids)) for own, ids in each]
+
     def _text_and_ids(self, prompt: Prompt, options: Options) -> tuple[str, list[int]]:
         ids = prompting.prompt_ids(self.bundle, prompt, options.overflow == "slide")
         return prompt if isinstance(prompt, str) else self.decode(prompt), ids
@@ -338,9 +348,8 @@ class Model:
     def _complete(self, seqs: list[Sequence]) -> list[Completion]:
         if seqs and isinstance(seqs[0], Beam):
             return [self._search(seq)[0] for seq in seqs]
-        token_floats = (self.config.n_layer + 2) * self.config.n_embd
-        floats = token_floats * sum(seq.limit for seq in seqs if seq.capture)
-        prompting.check_result_size(floats, "The hidden states")
+        floats = sum(seq.captured.floats(seq.limit) for seq in seqs)
+        prompting.check_result_size(floats, "The activations")
         # Prompts of like length pad little, and equal ones that run together are read once.
         for _ in self.scheduler().run(sorted(seqs, key=lambda seq: (seq.start, seq.ids))):
             pass

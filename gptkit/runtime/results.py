@@ -48,6 +48,8 @@ class Completion:
     log_probs: Array | None = field(default=None, repr=False, compare=False)
     top_ids: Array | None = field(default=None, repr=False, compare=False)  # [new tokens, logprobs]
     top_log_probs: Array | None = field(default=None, repr=False, compare=False)  # of top_ids
+    # Those that `capture` named, for the prompt and the new tokens
+    activations: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

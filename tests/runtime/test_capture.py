@@ -135,6 +135,44 @@ def test_a_wrong_name_gets_the_nearest_right_ones(tiny, name, hint):
 def test_a_capture_too_large_to_hold_is_refused_before_it_runs(tiny):
     with pytest.raises(GptkitError, match="GiB"):
         tiny.model.forward_batch([[0] * 160] * 2000, capture="*")
+    with pytest.raises(GptkitError, match="GiB"):
+        tiny.model.generate_batch([[0] * 150] * 2000, capture="*")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_generation_captures_the_prompt_and_every_new_token(each_family, form):
+    model, prompts = in_form(each_family.bundle, form), [IDS, IDS[:1]]
+    options = {"max_new_tokens": 5, "ignore_eos": True, "hidden_states": True}
+    for done in model.generate_batch(prompts, capture=iter(["*"]), **options):
+        expected = run_hooked(each_family.reference, done.prompt_ids + done.token_ids)[1]
+        assert list(done.activations) == model.activation_names
+        assert_agree(done.activations, expected, 1e-5)
+        np.testing.assert_array_equal(done.hidden_states[-1], done.activations["ln_final.hook_out"])
+
+
+@pytest.mark.parametrize("provider", ["cpu", "native"])
+def test_generation_captures_across_chunks_drafts_and_choices(make_tiny, provider):
+    model = gptkit.load(make_tiny("int8", n_positions=500).bundle, provider=provider, threads=1)
+    for capture in (["*.1.attn.hook_z", "*.2.ln2.*"], "blocks.1.attn.*"):
+        for options in ({"max_new_tokens": 25, "ignore_eos": True}, {"choices": ["abc", "de"]}):
+            done = model.generate(IDS[:4] * 100, capture=capture, **options)
+            whole = model.forward(done.prompt_ids + done.token_ids, capture=capture).activations
+            assert list(done.activations) == list(whole)
+            assert_agree(done.activations, whole, 0.01)
+            assert done.hidden_states is None
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"capture": "hook_z"}, "nearest"),
+        ({"capture": 3}, "string"),
+        ({"capture": "*", "beams": 2}, "beams"),
+    ],
+)
+def test_a_capture_that_generation_cannot_give_is_refused(tiny, options, cause):
+    with pytest.raises(GptkitError, match=cause):
+        tiny.model.stream(IDS, **options)
 
 
 def test_real_gpt2(gpt2, gpt2_reference):

@@ -33,8 +33,13 @@ class Readout:
     kl: Array  # KL(last layer || this one), in nats
 
 
-def read_out(model: Model, states: Array, token: int, correct: Correction | None = None) -> Readout:
-    """`states` is [layers, tokens, width], before `ln_f`. The last layer is the model's own."""
+def read_out(
+    model: Model, states: Array, final: Array, token: int, correct: Correction | None = None
+) -> Readout:
+    """`states` is [layers, tokens, width], before `ln_f`.
+
+    The last layer is read from `final` [tokens, width], which the model itself had after `ln_f`.
+    """
     layers, tokens, width = states.shape
     head, ops = unembedding(model), NumpyOps(model.config, model.bundle.weights())
     step = math.ceil(_ROWS_AT_ONCE / layers)
@@ -43,6 +48,7 @@ def read_out(model: Model, states: Array, token: int, correct: Correction | None
     for start in track(starts, "Reading the layers") if tokens > _LONG_TEXT else starts:
         part = states[:, start : start + step].swapaxes(0, 1).reshape(-1, width)
         normed = ops.norm("ln_f", part)
+        normed[layers - 1 :: layers] = final[start : start + step]  # an edit may have changed it
         for logits in (normed @ head.T).reshape(-1, layers, len(head)):
             if correct:
                 logits[:-1] = correct(logits[:-1])

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from gptkit.analysis.figures.attention import attention_figure
 from gptkit.analysis.measure.heads import SEQUENCES, HeadScores, score_heads
-from gptkit.analysis.origin import ModelLike, Origin, as_model
+from gptkit.analysis.origin import ModelLike, Origin, as_model, edit_notes
 from gptkit.analysis.prompt import labels_in_text, text_ids
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
@@ -20,6 +20,7 @@ from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
 from gptkit.base.checks import check_int
 from gptkit.base.defaults import DEFAULT_MODEL
+from gptkit.runtime.edits import Edits
 from gptkit.runtime.logits import check_finite
 
 MAX_TOKENS = 256
@@ -94,26 +95,29 @@ def attention(
     *,
     layer: int | None = None,
     head: int | None = None,
+    edits: Edits = (),
 ) -> Attention:
     """Every head's attention over `text`, and its scores, which do not depend on the text.
 
     `layer` and `head` choose the one to draw in detail: by default the best previous-token head.
+    `edits` change the pass over `text`, and not the scores.
     """
     loaded = as_model(model)
     config = loaded.config
     layers, heads = _choices("layer", layer, config.n_layer), _choices("head", head, config.n_head)
     ids = text_ids(loaded, text, _token_limit(config), "the attention view")
-    maps = np.ascontiguousarray(loaded.forward(ids, attentions=True, logits="none").attentions)
+    out = loaded.forward(ids, attentions=True, edits=edits, logits="none")
+    maps = np.ascontiguousarray(out.attentions)
     scores = score_heads(loaded)
     check_finite(maps.sum() + scores.induction.sum())
     chosen = max(product(layers, heads), key=lambda at: scores.previous_token[at])
     note = (
         f"The scores are mean weights on {SEQUENCES} sequences of {scores.period} random tokens, "
-        "each given twice. They do not depend on this text."
+        f"each given twice. They do not depend on this text{' or on the edits' if edits else ''}."
     )
     return Attention(
         origin=Origin.of("attention", model, loaded, [text], layer=layer, head=head),
-        notes=(note,),
+        notes=(*edit_notes(edits), note),
         token_ids=ids,
         tokens=labels_in_text(loaded.tokenizer, ids),
         maps=maps,

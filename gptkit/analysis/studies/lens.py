@@ -20,7 +20,7 @@ from gptkit.analysis.measure.corpus import (
 )
 from gptkit.analysis.measure.jacobian import JacobianLens
 from gptkit.analysis.measure.readout import Correction, Readout, read_out
-from gptkit.analysis.origin import ModelLike, Origin, as_model, inputs_of
+from gptkit.analysis.origin import ModelLike, Origin, as_model, edit_notes, inputs_of
 from gptkit.analysis.prompt import labels_in_text, one_token, text_ids
 from gptkit.analysis.stats import unbias
 from gptkit.analysis.table import Cell, Table
@@ -31,6 +31,7 @@ from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.base.errors import GptkitError
 from gptkit.files.paths import at_home
 from gptkit.files.textfile import TextPath
+from gptkit.runtime.edits import Edits
 from gptkit.runtime.model import Model
 
 MAX_TOKENS = 2048
@@ -126,13 +127,14 @@ def lens(
     token: str | None = None,
     regress_frequency: str | None = None,
     corpus: TextPath | None = None,
+    edits: Edits = (),
 ) -> Lens:
     """Read each layer's state at each position of `text` as a prediction.
 
     `lens` is "logit", "jacobian" (fitted once, then kept), a saved lens's file or a `JacobianLens`.
     `token` is the one whose rank is followed: by default the model's next token. Frequency can be
     regressed out of the lens's "lengths" or its "logits". Counts and fits use the file `corpus`, or
-    else the model's own samples.
+    else the model's own samples. `edits` change the pass over `text`, and no fit.
     """
     if regress_frequency is not None:
         check_choice("regress_frequency", regress_frequency, _REGRESSED)
@@ -146,11 +148,11 @@ def lens(
     counted = None if corpus is None else read_corpus(loaded, corpus, opening_only=opening_only)
     jacobian = _jacobian(loaded, lens, counted)
 
-    out = loaded.forward(ids, logits="last")
+    out = loaded.forward(ids, edits=edits, logits="last")
     if followed is None:
         followed = int(out.logits[0, :vocab].argmax())
     states, layers = out.residual_stream, list(range(loaded.config.n_layer + 1))
-    notes = []
+    notes = list(edit_notes(edits))
     if jacobian:  # it has no map for the embeddings
         layers = layers[1:]
         states = np.stack([jacobian.transport(layer - 1, states[layer]) for layer in layers])
@@ -166,7 +168,7 @@ def lens(
             f"Frequency, as log(1 + count) in {counted.source if counted else OWN_SAMPLES}, is "
             f"regressed out of {_REGRESSED[regress_frequency]} at every layer but the last."
         )
-    readout = read_out(loaded, states, followed, correct)
+    readout = read_out(loaded, states, out.hidden_states[-1], followed, correct)
 
     named = "SAVED-LENS.npz" if isinstance(lens, JacobianLens) else lens
     options = {"token": token, "regress_frequency": regress_frequency, "corpus": corpus}

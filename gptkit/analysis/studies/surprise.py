@@ -10,11 +10,12 @@ from matplotlib.figure import Figure
 
 from gptkit.analysis.figures.surprise import surprise_figure
 from gptkit.analysis.labels import printable, token_label
-from gptkit.analysis.origin import ModelLike, Origin, as_model
+from gptkit.analysis.origin import ModelLike, Origin, as_model, edit_notes
 from gptkit.analysis.prompt import inside_character, labels_in_text, text_ids
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
 from gptkit.base.defaults import DEFAULT_MODEL
+from gptkit.runtime.edits import Edits
 from gptkit.runtime.results import Score
 
 MAX_TOKENS = 100_000
@@ -84,15 +85,20 @@ class Surprise(Result):
             yield label, round(own, 4), [(n, round(value, 4)) for n, value in others if value > own]
 
 
-def surprise(text: str, model: ModelLike = DEFAULT_MODEL, *, stride: int | None = None) -> Surprise:
+def surprise(
+    text: str, model: ModelLike = DEFAULT_MODEL, *, stride: int | None = None, edits: Edits = ()
+) -> Surprise:
     """Score `text` as `Model.score` does, and keep the likeliest tokens at each position."""
     loaded = as_model(model)
     tokenizer = loaded.tokenizer
     ids = text_ids(loaded, text, MAX_TOKENS, "the surprise view")
-    score = loaded.score(ids, stride, ALTERNATIVES)
+    score = loaded.score(ids, stride, ALTERNATIVES, edits=edits)
     return Surprise(
         origin=Origin.of("surprise", model, loaded, [text], stride=stride),
-        notes=(f"Perplexity {score.perplexity:.3f} over {score.n_tokens:,} tokens.",),
+        notes=(
+            f"Perplexity {score.perplexity:.3f} over {score.n_tokens:,} tokens.",
+            *edit_notes(edits),
+        ),
         score=score,
         tokens=labels_in_text(tokenizer, ids),
         pieces=[tokenizer.token_bytes(token) for token in ids],

@@ -12,6 +12,8 @@ from gptkit.datasets.formats.rows import Cells
 from gptkit.datasets.jobs.job import ROW, Job, Part, check_filled, failed
 from gptkit.datasets.table import Entry, Size
 from gptkit.runtime.decoding.options import Options
+from gptkit.runtime.decoding.sequence import Sequence
+from gptkit.runtime.edits import targets
 from gptkit.runtime.model import Model
 from gptkit.runtime.prompts import prompt_ids
 from gptkit.runtime.results import Completion
@@ -35,6 +37,9 @@ class Generate(Job):
         if self.samples is not None:
             check_int("samples", self.samples, 1)
         Options.from_keywords(self.options)
+
+    def check(self, config: Config) -> None:
+        targets(Options.from_keywords(self.options).edits, config)
 
     def columns(self) -> dict[str, str]:
         columns = {} if self.samples is None else {ROW: "int64", "sample": "int64"}
@@ -80,19 +85,16 @@ class Generate(Job):
         return rows
 
     def complete(self, model: Model, prompts: dict[int, str]) -> dict[int, Outcome]:
-        """A batch that fails is halved, until the prompt at fault is alone."""
-        try:
-            return dict(zip(prompts, self._batch(model, list(prompts.values())), strict=True))
-        except GptkitError as error:
-            if len(prompts) <= 1:
-                return dict.fromkeys(prompts, error)
-        rows, half = list(prompts.items()), len(prompts) // 2
-        return self.complete(model, dict(rows[:half])) | self.complete(model, dict(rows[half:]))
+        options = Options.from_keywords(self.options)
+        if self.samples is None and options.beams == 1:
+            return _together(model, prompts, options)
+        return {number: self._alone(model, prompt) for number, prompt in prompts.items()}
 
-    def _batch(self, model: Model, prompts: list[str]) -> list[list[Completion]]:
-        if self.samples is None:
-            return [[done] for done in model.generate_batch(prompts, **self.options)]
-        return [model.generate_samples(prompt, self.samples, **self.options) for prompt in prompts]
+    def _alone(self, model: Model, prompt: str) -> Outcome:
+        try:
+            return model.generate_samples(prompt, self.samples or 1, **self.options)
+        except GptkitError as error:
+            return error
 
     def as_they_come(
         self, model: Model, entries: Iterator[list[Entry]]
@@ -104,6 +106,31 @@ class Generate(Job):
             ready, refused = self.prepared(model, [entry.problem or entry.texts for entry in chunk])
             outcomes = self.complete(model, ready) | refused
             yield from ((entry.line, outcomes[n]) for n, entry in enumerate(chunk))
+
+
+def _together(model: Model, prompts: dict[int, str], options: Options) -> dict[int, Outcome]:
+    """As `generate_batch`, but a prompt that fails gets its error, and the others go on."""
+    seqs: dict[int, Sequence] = {}
+    refused: dict[int, Outcome] = {}
+    for number, prompt in prompts.items():
+        try:
+            [seqs[number]] = model.sequences(prompt, options)
+        except GptkitError as error:
+            refused[number] = error
+    scheduler = model.scheduler()
+    for seq in sorted(seqs.values(), key=lambda seq: (seq.start, seq.ids)):
+        scheduler.add(seq)
+    while scheduler.busy:
+        scheduler.step()
+    return {number: _outcome(seq) for number, seq in seqs.items()} | refused
+
+
+def _outcome(seq: Sequence) -> Outcome:
+    if isinstance(seq.error, GptkitError):
+        return seq.error
+    if seq.error:  # no fault of the row's
+        raise seq.error
+    return [seq.completion()]
 
 
 def _cells(done: Completion) -> Cells:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,10 +11,12 @@ from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.formats.rows import ERROR, Cells
 from gptkit.datasets.table import Entry, Size
+from gptkit.runtime.edits import Change, Edits
+from gptkit.runtime.hooks import hook_error
 from gptkit.runtime.model import Model
 
 ROW = "row"
-NOT_FINITE = "The model's values are NaN or infinite for this row. Try fp32."
+_NOT_FINITE = "The model's values are NaN or infinite for this row. Try fp32."
 
 
 class Task(NamedTuple):
@@ -37,6 +39,7 @@ class Part:
 
 class Job(ABC):
     verb: ClassVar[str]
+    edits: Edits = ()  # for every row
 
     @abstractmethod
     def columns(self) -> dict[str, str]:
@@ -91,6 +94,13 @@ class Job(ABC):
 
 def failed(reason: str) -> list[Cells]:
     return [{ERROR: reason}]
+
+
+def failure(changes: Iterable[Change], finite: bool) -> list[Cells] | None:
+    """What a row that was computed gives if one of its hooks failed, or its values overflowed."""
+    if error := hook_error(changes):
+        return failed(str(error))
+    return None if finite else failed(_NOT_FINITE)
 
 
 def check_filled(text: str) -> str:

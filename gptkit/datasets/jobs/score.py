@@ -13,8 +13,9 @@ from gptkit.base.checks import check_choice
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.formats.rows import Cells
 from gptkit.datasets.jobs import words
-from gptkit.datasets.jobs.job import NOT_FINITE, ROW, Job, Part, check_filled, failed
+from gptkit.datasets.jobs.job import ROW, Job, Part, check_filled, failed, failure
 from gptkit.datasets.jobs.joining import separator
+from gptkit.runtime.edits import Edits, fit_edits
 from gptkit.runtime.model import Model
 from gptkit.runtime.prompts import document_ids, typed_ids
 from gptkit.runtime.scoring.passes import Span
@@ -40,6 +41,7 @@ class Score(Job):
     start_token: bool = True
     stride: int | None = None
     exact_join: bool = False
+    edits: Edits = ()
 
     verb = "Scoring"
 
@@ -66,8 +68,9 @@ class Score(Job):
         outputs = {}
         for number, own in ready.items():
             found = [next(scores) for _ in own]
-            if not all(np.isfinite(each["log_prob"]).all() for each in found):
-                outputs[number] = failed(NOT_FINITE)
+            finite = all(np.isfinite(each["log_prob"]).all() for each in found)
+            if problem := failure((change for span in own for change in span.changes), finite):
+                outputs[number] = problem
                 continue
             outputs[number] = rows = self._rows(model, own[0], found)
             scored = found[0][:-1] if self.by == "word" else found[0]
@@ -94,11 +97,12 @@ class Score(Job):
         space = "" if self.exact_join or after_special else separator(context, text)
         ids = encode(model.bundle, context + space + text)
         differing = (n for n, (a, b) in enumerate(zip(ids, before, strict=False)) if a != b)
-        span = Span(ids, next(differing, len(before)))
-        if max(span.first, 1) >= len(span.ids):
+        first = next(differing, len(before))
+        if max(first, 1) >= len(ids):
             raise GptkitError("The text has no token to score: a first token follows nothing.")
+        changes = tuple(fit_edits(self.edits, model.config, len(ids)))
         # A word's end is judged by what the model expects after it, so one more token is scored.
-        return Span([*span.ids, 0], span.first) if self.by == "word" else span
+        return Span([*ids, 0] if self.by == "word" else ids, first, changes)
 
     def _rows(self, model: Model, span: Span, scores: list[Array]) -> list[Cells]:
         if self.by == "row":

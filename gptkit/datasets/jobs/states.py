@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,17 +12,12 @@ from gptkit.architecture.config import Config
 from gptkit.base.checks import check_choice, check_int
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.formats.rows import Cells
-from gptkit.datasets.jobs.job import (
-    NOT_FINITE,
-    ROW,
-    Job,
-    Part,
-    check_filled,
-    failed,
-)
+from gptkit.datasets.jobs.job import ROW, Job, Part, check_filled, failure
 from gptkit.datasets.table import Size
+from gptkit.runtime.edits import Change, Edits, fit_edits
 from gptkit.runtime.embedding import POOLINGS, embed, embedding_ids
 from gptkit.runtime.forward import read_windows
+from gptkit.runtime.hooks import hook_error
 from gptkit.runtime.model import Model
 
 INDEX = "row", "position", "token"
@@ -30,11 +25,17 @@ MAX_ROW_BYTES = 1 << 30
 _SHARD_BYTES = 1 << 27  # at the most, if a token has four characters
 
 
+class _EditedText(NamedTuple):
+    ids: list[int]
+    changes: list[Change]
+
+
 @dataclass(frozen=True)
 class Embed(Job):
     layers: tuple[int, ...] = (-1,)
     pooling: str = "mean"
     start_token: bool = True
+    edits: Edits = ()
 
     verb = "Embedding"
 
@@ -47,17 +48,18 @@ class Embed(Job):
         names = [f"embedding_{layer}" for layer in self.layers]
         return dict.fromkeys(names if len(names) > 1 else ["embedding"], "vector")
 
-    def prepare(self, model: Model, *texts: str) -> list[int]:
-        return embedding_ids(model.bundle, check_filled(texts[0]), self.start_token)
+    def prepare(self, model: Model, *texts: str) -> _EditedText:
+        ids = embedding_ids(model.bundle, check_filled(texts[0]), self.start_token)
+        return _EditedText(ids, fit_edits(self.edits, model.config, len(ids)))
 
     def compute(self, model: Model, ready: dict[int, Any], part: Part) -> dict[int, list[Cells]]:
-        rows = list(ready.values())
-        found = embed(model.backend, rows, self.layers, self.pooling, self.start_token)
+        rows, changes = zip(*ready.values(), strict=True)
+        found = embed(model.backend, rows, self.layers, self.pooling, self.start_token, changes)
         outputs = {}
         for n, vectors in zip(ready, found, strict=True):
             cells = dict(zip(self.columns(), vectors, strict=True))
-            outputs[n] = [cells] if np.isfinite(vectors).all() else failed(NOT_FINITE)
-            part.totals.update(n_tokens=len(ready[n]))
+            outputs[n] = failure(ready[n].changes, bool(np.isfinite(vectors).all())) or [cells]
+            part.totals.update(n_tokens=len(ready[n].ids))
         return outputs
 
 
@@ -67,6 +69,7 @@ class Extract(Job):
 
     capture: tuple[str, ...]
     start_token: bool = True
+    edits: Edits = ()
 
     verb = "Extracting from"
 
@@ -81,7 +84,7 @@ class Extract(Job):
         each = sum(map(math.prod, self._shapes(config, config.n_positions).values()))
         return Size(4096, min(1 << 16, _SHARD_BYTES // each))
 
-    def prepare(self, model: Model, *texts: str) -> list[int]:
+    def prepare(self, model: Model, *texts: str) -> _EditedText:
         ids = embedding_ids(model.bundle, check_filled(texts[0]), self.start_token)
         config = model.config
         shapes = self._shapes(config, len(ids))
@@ -95,26 +98,31 @@ class Extract(Job):
                 f"The activations of its {len(ids):,} tokens would take over "
                 f"{MAX_ROW_BYTES >> 30} GiB. Split the text, or capture fewer."
             )
-        return ids
+        return _EditedText(ids, fit_edits(self.edits, config, len(ids)))
 
     def compute(self, model: Model, ready: dict[int, Any], part: Part) -> dict[int, list[Cells]]:
-        lengths = [len(ids) for ids in ready.values()]
+        rows, changes = zip(*ready.values(), strict=True)
+        lengths = list(map(len, rows))
         offsets = dict(zip(ready, accumulate(lengths, initial=0), strict=False))
-        index = [(n, *place) for n, ids in ready.items() for place in enumerate(ids)]
+        index = [(n, *place) for n, text in ready.items() for place in enumerate(text.ids)]
         shapes = self._shapes(model.config, max(lengths))
         part.arrays = dict(zip(INDEX, np.array(index, np.int64).T.copy(), strict=True))
         for name, shape in shapes.items():
-            unseen = -np.inf if name.endswith(activations.SCORES) else 0
+            unseen = activations.hidden_value(name)
             part.arrays[name] = np.full((len(index), *shape), unseen, np.float32)
-        outputs = {n: [{"n_tokens": len(ids)}] for n, ids in ready.items()}
+        outputs = {n: [{"n_tokens": len(text.ids)}] for n, text in ready.items()}
         numbers = list(ready)
-        for at, start, found in read_windows(model.backend, list(ready.values()), list(shapes)):
+        for at, start, found in read_windows(model.backend, rows, list(shapes), changes):
             n = numbers[at]
             for name, values in found.items():
                 own = values.swapaxes(0, 1) if activations.is_map(name) else values
                 part.arrays[name][offsets[n] + start :][: len(own), ..., : own.shape[-1]] = own
-                if not np.isfinite(values.max()):
-                    outputs[n] = failed(NOT_FINITE)
+                if problem := failure(changes[at], math.isfinite(values.max())):
+                    outputs[n] = problem
+        for n, text in ready.items():
+            if hook_error(text.changes):  # its values lack the hook's changes, and look sound
+                for name in shapes:
+                    part.arrays[name][offsets[n] :][: len(text.ids)] = np.nan
         part.totals.update(n_tokens=len(index))
         return outputs
 

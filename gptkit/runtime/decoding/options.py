@@ -3,7 +3,7 @@
 import copy
 import math
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -63,6 +63,7 @@ class Options:
     # Keep each token's log-probability, and this many of the likeliest in its place: 0 to 100
     logprobs: int | None = None
     hidden_states: bool = False  # Keep every layer's state for every token
+    capture: str | Sequence[str] = ()  # The activations to keep for every token, as in `forward`
     # A list of `Patch`, `Hook`, `AddVector`, `ReplaceState` or `SilenceHead`
     edits: Sequence[Edit] = ()
 
@@ -73,6 +74,8 @@ class Options:
         for name in keywords.keys() - known:
             raise GptkitError(f"There is no option {name!r}. The options: {', '.join(known)}.")
         given = {name: value for name, value in keywords.items() if value is not None}
+        if isinstance(given.get("capture"), Iterable) and not isinstance(given["capture"], str):
+            given["capture"] = list(given["capture"])  # each prompt of a batch reads it
         least = check_int("min_new_tokens", given.get("min_new_tokens", 0), 0)
         given.setdefault("max_new_tokens", max(MAX_NEW_TOKENS, least))
         return cls(**given)
@@ -88,11 +91,15 @@ class Options:
         self._check_stops()
         self._check_beams()
         check_edits(self.edits)
-        if self.hidden_states and (self.beams > 1 or self.overflow == "slide"):
+        if self.captures and (self.beams > 1 or self.overflow == "slide"):
             raise GptkitError(
-                'hidden_states goes with neither beams nor overflow="slide". '
+                'capture and hidden_states go with neither beams nor overflow="slide". '
                 "Generate first, then pass the tokens to `forward`."
             )
+
+    @property
+    def captures(self) -> bool:
+        return bool(self.capture or self.hidden_states)
 
     @property
     def stops(self) -> Sequence[str]:

@@ -7,6 +7,7 @@ from gptkit.runtime.backends.protocol import Backend, Cache
 from gptkit.runtime.decoding.prefix_cache import WORTH_SHARING, Prefix, PrefixCache, shared_length
 from gptkit.runtime.decoding.running import Running
 from gptkit.runtime.decoding.sequence import Sequence
+from gptkit.runtime.edits import in_window
 from gptkit.runtime.hooks import has_hooks
 
 
@@ -48,7 +49,7 @@ class Reuse:
             self._cache.load(running.slot, prefix.blocks, prefix.length)
 
     def afresh(self, seq: Sequence) -> Running:
-        changes = [change.from_position(seq.offset) for change in seq.changes]
+        changes = in_window(seq.changes, seq.offset)
         slot = self._cache.join(seq.limit, changes, len(seq.ids) - seq.offset)
         return Running(seq, self._backend, self._cache, slot)
 

@@ -1,7 +1,5 @@
 """A sequence that has a slot: what it feeds next, and what it does with the result."""
 
-import numpy as np
-
 from gptkit.base.arrays import Array
 from gptkit.runtime.backends.protocol import Backend, Cache, Feed, Output, Slot
 from gptkit.runtime.decoding.sequence import Sequence
@@ -39,7 +37,7 @@ class Running:
             return Feed(slot, unread[:chunk], chunk if seq.unscored else 0, seq.capture)
         if seq.unscored:
             return Feed(slot, unread, len(unread), seq.capture)
-        if seq.finish_reason:  # only its states are still due
+        if seq.finish_reason:  # only its activations are still due
             return Feed(slot, unread, 0, seq.capture)
         if seq.choices and not unread:
             branching = self._backend.ragged and not seq.changes  # an edit takes tokens in a row
@@ -47,7 +45,7 @@ class Running:
             return Feed(slot, tree.tokens, len(tree), parents=tree.parents)
         if len(seq.ids) == seq.start:  # others may take over these logits, so they are whole
             return Feed(slot, unread, 1, seq.capture)
-        if len(unread) == 1 and room and not seq.changes:
+        if len(unread) == 1 and room and not (seq.changes or seq.captured.has_maps):
             tree = self._tree = self._draft(room)
             return Feed(slot, tree.tokens, len(tree), seq.capture, tree.parents, seq.top)
         return Feed(slot, unread, 1, seq.capture, top=seq.top)
@@ -55,7 +53,7 @@ class Running:
     def take(self, feed: Feed, output: Output) -> None:
         check_hooks(self.seq.changes)
         start = self.slot.length - len(feed.tokens)
-        kept: list[int] | slice = slice(None)
+        found = output.activations
         if self._tree is None:
             self._take_text(output)
         elif self.seq.choices:
@@ -64,8 +62,9 @@ class Running:
         else:
             kept = self._take_draft(self._tree, output)
             self._cache.keep(self.slot, start, kept)
+            found = {name: values[kept] for name, values in found.items()}
         if feed.capture:
-            self.seq.states.append(np.array([output.activations[x][kept] for x in feed.capture]))
+            self.seq.captured.add(found, self.slot.length - start)
 
     def _take_text(self, output: Output) -> None:
         seq, logits = self.seq, output.logits

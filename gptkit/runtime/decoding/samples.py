@@ -33,13 +33,11 @@ def sample_sequences(
     start, size = backend.bundle.start_token, backend.bundle.tokenizer.size
     openings = [int(random.integers(size)) if start is None else start for _ in range(count)]
     seeds = [int(random.integers(1 << 62)) for _ in openings]
-    options = Options(length - 1, temperature=1.0, top_k=top_k, ignore_eos=True)
+    options = Options(length - 1, temperature=1.0, top_k=top_k, ignore_eos=True, capture=capture)
     seqs = [
         Sequence("", [token], replace(options, seed=own), backend.bundle)
         for token, own in zip(openings, seeds, strict=True)
     ]
-    for seq in seqs:
-        seq.capture = list(capture)
     scheduler = Scheduler(backend, budget=cache_bytes(backend.config, BATCH_ROWS * length))
     steps = -(-count // BATCH_ROWS) * (length - 1 + bool(capture))
     for _ in track(scheduler.run(seqs), "Sampling from the model", steps):

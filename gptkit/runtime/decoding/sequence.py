@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from gptkit.architecture import activations
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
 from gptkit.runtime.decoding import processors
+from gptkit.runtime.decoding.capture import Capture
 from gptkit.runtime.decoding.choices import Choices
 from gptkit.runtime.decoding.logprobs import TokenScore, as_arrays, score_tokens
 from gptkit.runtime.decoding.options import Options
@@ -19,6 +19,7 @@ from gptkit.runtime.decoding.sampling import Sampler
 from gptkit.runtime.decoding.text import TextStream
 from gptkit.runtime.decoding.tree import Tree
 from gptkit.runtime.edits import fit_edits
+from gptkit.runtime.prompts import check_result_size
 from gptkit.runtime.results import Completion, FinishReason
 
 if TYPE_CHECKING:
@@ -46,8 +47,8 @@ class Sequence:
         self.score_prompt = score_prompt
         self.prompt_scores: list[TokenScore] = []  # of all but its first token
         self.unscored = len(ids) - 1 if score_prompt else 0  # how many of those are still due
-        self.capture = activations.hidden_states(config) if options.hidden_states else []
-        self.states: list[Array] = []  # each [captured, tokens, width]
+        self.captured = Capture(config, options)
+        self.capture = self.captured.names
         self.reused = 0  # tokens of the prompt that were read for another sequence
         self.offset = 0  # tokens that have slid out of the context
         self.request: Hashable = None  # requests share the running places equally
@@ -68,6 +69,7 @@ class Sequence:
         if self._grammar:
             self._processors.append(self._grammar)  # last, so that nothing can undo it
         self.choices = self._new_choices()  # until one of them is taken
+        check_result_size(self.captured.floats(self.limit), "The activations")
         self._check_end()
 
     @property
@@ -82,11 +84,10 @@ class Sequence:
 
     @property
     def done(self) -> bool:
-        """Finished or failed. States, and a prompt's scores, may still be due after the text."""
+        """Finished or failed. Activations, and a prompt's scores, may be due after the text."""
         if not self.finish_reason or self.error:
             return self.error is not None
-        states = sum(part.shape[1] for part in self.states)
-        return not self.unscored and (not self.capture or states == len(self.ids))
+        return not self.unscored and (not self.capture or self.captured.tokens == len(self.ids))
 
     def compute_masks_on(self, thread: "MaskThread") -> None:
         """Follow any pattern on `thread`. The sequence then sits out steps while it `is_behind`."""
@@ -141,7 +142,7 @@ class Sequence:
 
     def rewind(self) -> None:
         """Forget what is gathered as the tokens are read, since they are to be read again."""
-        self.states = []
+        self.captured.clear()
         if self.unscored:
             self.prompt_scores, self.unscored = [], self.start - 1
 
@@ -163,14 +164,14 @@ class Sequence:
 
     def completion(self) -> Completion:
         assert self.finish_reason
-        states = np.concatenate(self.states, axis=1) if self.states else None
+        states, named = self.captured.hidden_states(), self.captured.named()
         prompt_ids, new_ids = self.ids[: self.start], self.ids[self.start :]
         text, count = "".join(self.pieces), self.options.logprobs
-        scores: tuple[Array, ...] = ()
+        scores: tuple[Array | None, Array | None, Array | None] = None, None, None
         if count is not None:
             scores = as_arrays(self.scores[: len(new_ids)], min(count, self._tokenizer.size))
         return Completion(
-            self._prompt, text, prompt_ids, new_ids, self.finish_reason, states, *scores
+            self._prompt, text, prompt_ids, new_ids, self.finish_reason, states, *scores, named
         )
 
     def _new_grammar(self) -> "Grammar | None":

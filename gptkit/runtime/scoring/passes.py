@@ -26,31 +26,30 @@ class Span(NamedTuple):
 
     ids: Sequence[int]
     first: int = 1
+    changes: tuple[Change, ...] = ()
 
 
 # measure(logits, spans, position): `logits` [vocab] predict that position of each of the spans.
 Measure = Callable[[Array, list[Span], int], None]
 
 
-def read_spans(
-    backend: Backend, spans: Iterable[Span], measure: Measure, changes: Sequence[Change] = ()
-) -> None:
+def read_spans(backend: Backend, spans: Iterable[Span], measure: Measure) -> None:
     """Measure each scored token once. The spans are distinct tuples that fit the context."""
     logit_rows = max(1, LOGIT_BYTES // (4 * backend.config.vocab_size))
-    left = set(spans)
+    left = dict.fromkeys(sorted(spans, key=lambda span: (span.ids, span.first)))
     if backend.on_cpu:  # elsewhere a pass costs far more than a token
-        for tree in filter(_saves_work, _neighbours(backend, sorted(left), logit_rows)):
-            _read_tree(backend.cache(), tree, measure, changes)
-            left.difference_update(tree)
-    for batch in batches(sorted(left), lambda span: len(span.ids), min(_BATCH_TOKENS, logit_rows)):
-        _read_batch(backend.cache(), batch, measure, changes, logit_rows)
+        unedited = [span for span in left if not span.changes]
+        for tree in filter(_saves_work, _neighbours(backend, unedited, logit_rows)):
+            _read_tree(backend.cache(), tree, measure)
+            for span in tree:
+                del left[span]
+    for batch in batches(left, lambda span: len(span.ids), min(_BATCH_TOKENS, logit_rows)):
+        _read_batch(backend.cache(), batch, measure, logit_rows)
 
 
-def _read_batch(
-    cache: Cache, batch: list[Span], measure: Measure, changes: Sequence[Change], logit_rows: int
-) -> None:
+def _read_batch(cache: Cache, batch: list[Span], measure: Measure, logit_rows: int) -> None:
     """A last token predicts nothing, so it is not fed. A span too long to share goes in chunks."""
-    waiting = {cache.join(len(span.ids), changes, len(span.ids)): span for span in batch}
+    waiting = {cache.join(len(span.ids), span.changes, len(span.ids)): span for span in batch}
     while waiting:
         feeds = [_next_chunk(slot, span, logit_rows) for slot, span in waiting.items()]
         _run_pass(cache, feeds, [[span] for span in waiting.values()], measure)
@@ -97,11 +96,11 @@ def _saves_work(tree: list[Span]) -> bool:
     return as_tree < in_batches
 
 
-def _read_tree(cache: Cache, tree: list[Span], measure: Measure, changes: Sequence[Change]) -> None:
+def _read_tree(cache: Cache, tree: list[Span], measure: Measure) -> None:
     """`tree` is sorted. A branch is a slot, with the spans that begin with its tokens."""
     limit = max(len(span.ids) for span in tree) - 1
     # With a slot for each leaf at first, the cache takes its whole size at once, and never moves.
-    spare = [cache.join(limit, changes) for _ in {span.ids[:-1] for span in tree}]
+    spare = [cache.join(limit) for _ in {span.ids[:-1] for span in tree}]
     branches = {spare.pop(): tree}
     for depth in range(limit):
         branches = dict(_grown(cache, branches, depth))

@@ -8,7 +8,7 @@ from gptkit.base.arrays import Array
 from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
 from gptkit.runtime.backends.protocol import Backend
-from gptkit.runtime.edits import Change
+from gptkit.runtime.edits import Change, in_window
 from gptkit.runtime.hooks import check_hooks
 from gptkit.runtime.logits import check_finite, highest_first
 from gptkit.runtime.scoring.passes import Span, read_spans
@@ -51,8 +51,11 @@ class Scorer:
         )
 
     def score(self, texts: Sequence[Span]) -> list[Array]:
-        """The scores of each text, which may not be finite. Equal texts get equal ones."""
-        each = [[span for _, span in self._spans([text.ids], text.first)] for text in texts]
+        """The scores of each text, which may not be finite. Equal texts get equal ones.
+
+        The caller asks whether a text's hooks failed.
+        """
+        each = [list(self._spans([text.ids], text.first, text.changes)) for text in texts]
         scores = self._read(span for spans in each for span in spans)
         none = np.empty(0, self._record)
         return [np.concatenate([none, *(scores[span] for span in spans)]) for spans in each]
@@ -62,8 +65,8 @@ class Scorer:
     ) -> Iterator[Array]:
         """The finite scores of every token of `pieces` but the first, a window at a time."""
         scores = None
-        for start, span in self._spans(pieces, first=1):
-            scores = self._read([span], [change.from_position(start) for change in changes])[span]
+        for span in self._spans(pieces, 1, changes):
+            scores = self._read([span])[span]
             check_hooks(changes)
             check_finite(total_log_prob(scores))
             yield scores
@@ -73,14 +76,16 @@ class Scorer:
                 "probability. Give a longer text, or begin it with the model's start token."
             )
 
-    def _spans(self, pieces: Iterable[Sequence[int]], first: int) -> Iterator[tuple[int, Span]]:
-        """The windows that score a token from `first` on, each with its position in the text."""
+    def _spans(
+        self, pieces: Iterable[Sequence[int]], first: int, changes: Sequence[Change]
+    ) -> Iterator[Span]:
+        """The windows that score a token from `first` on."""
         for start, ids, overlap in windows(pieces, self._context, self._stride):
-            span = Span(tuple(ids), max(1, overlap, first - start))
+            span = Span(tuple(ids), max(1, overlap, first - start), in_window(changes, start))
             if span.first < len(ids):
-                yield start, span
+                yield span
 
-    def _read(self, spans: Iterable[Span], changes: Sequence[Change] = ()) -> dict[Span, Array]:
+    def _read(self, spans: Iterable[Span]) -> dict[Span, Array]:
         scores = {span: np.zeros(len(span.ids) - span.first, self._record) for span in spans}
 
         def measure(logits: Array, scored: list[Span], position: int) -> None:
@@ -89,7 +94,7 @@ class Scorer:
                 scores[span][position - span.first] = record
 
         with np.errstate(divide="ignore", invalid="ignore"):  # what is not finite is left to show
-            read_spans(self._backend, scores, measure, changes)
+            read_spans(self._backend, scores, measure)
         return scores
 
     def _measure(self, logits: Array, tokens: list[int]) -> Array:

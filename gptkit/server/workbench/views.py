@@ -1,4 +1,4 @@
-"""What the studies' views draw, for token ids and under edits, which no command can name."""
+"""What the studies' views draw, for token ids, from one pass that serves them all."""
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
@@ -29,7 +29,7 @@ def _read(model: Model, ids: tuple[int, ...], edits: tuple[Edit, ...], salt: Has
 def lens(model: Model, ids: list[int], edits: Sequence[Edit], salt: Hashable) -> dict[str, Any]:
     tokenizer, out = model.tokenizer, _read(model, tuple(ids), tuple(edits), salt)
     followed = int(out.logits[0, : tokenizer.size].argmax())
-    readout = read_out(model, out.residual_stream, followed)
+    readout = read_out(model, out.residual_stream, out.hidden_states[-1], followed)
     shown = {followed, *np.unique(readout.top_ids).tolist()}
     return Lens(
         origin=Origin.of("lens", model, model),
