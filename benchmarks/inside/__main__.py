@@ -2,8 +2,8 @@
 
     python -m benchmarks.inside
 
-Each runs in a process of its own, in fp32 on the CPU, and they take turns. The first run installs
-TransformerLens in `.envs/`.
+Each runs in a process of its own, on the CPU, and they take turns. All is in fp32, but for gptkit's
+side of `hook-int8`. The first run installs TransformerLens in `.envs/`.
 """
 
 import json
@@ -39,6 +39,9 @@ LATE = "When John and Mary went to the shops, Mary gave the bag to"
 # gptkit skips the positions before the first difference, so this is its worst case.
 EARLY = "After John and Mary went to the shops, Mary gave the bag to"
 EARLY_PAIRS = [text.replace(">When", ">Once").replace(">After", ">Once") for text in ioi.CORRUPTED]
+# A hook projects this direction out of the middle layer, for 64 greedy tokens after 14.
+DIRECTION = np.random.default_rng(0).choice([-1, 1], 768) / np.sqrt(768)
+HOOKED = CLEAN, 64, "blocks.6.hook_resid_pre", DIRECTION.tolist()
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Job:
     rounds: int
     target: float | None = None  # gptkit's time as a share of the other's
     fresh: bool = False  # from the start of a new process
+    tolerance: float = TOLERANCE
+    compared: int | None = None  # how many of the first values must agree. By default all
 
 
 JOBS = {
@@ -72,18 +77,24 @@ JOBS = {
         "The same, first word changed", "heads", (ioi.CLEAN, EARLY_PAIRS, ioi.TOKENS), 1
     ),
     "lens": Job("Logit lens, 14 tokens", "lens", (CLEAN,), 3),
+    "hook": Job("64 new tokens with a hook", "hooked", HOOKED, 5, 0.5),
+    # int8 may write another text, so only the prompt's values are compared.
+    "hook-int8": Job(
+        "The same, gptkit in int8", "hooked_int8", HOOKED, 5, 0.25, tolerance=0.1, compared=13
+    ),
 }
 
 
-def starters(model, threads):
+def starters(model, int8_model, threads):
     """A way to start each side. Neither will touch the network."""
     bundle = open_bundle(model).folder
+    int8 = open_bundle(int8_model, "int8").folder if int8_model else None
     files = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.json", "merges.txt"]
     snapshot_download(DEFAULT_MODEL, allow_patterns=files)
     python = TRANSFORMER_LENS.python()
     variables = {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
     variables |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-    ours = {"bundle": bundle, "threads": threads}
+    ours = {"bundle": bundle, "int8": int8, "threads": threads}
     theirs = {"checkpoint": DEFAULT_MODEL, "threads": threads}
     return (
         lambda: Worker(f"{__package__}.with_gptkit:Jobs", ours, variables=variables),
@@ -112,16 +123,18 @@ def difference(job, ours, theirs):
         return float(np.max([difference(job, *pair) for pair in zip(ours, theirs, strict=True)]))
     if ours.shape != theirs.shape:
         raise click.ClickException(f"{job.title}: the shapes differ, {ours.shape, theirs.shape}.")
+    ours, theirs = ours[: job.compared], theirs[: job.compared]
     return float(np.abs(ours - theirs).max() / np.abs(theirs).max())
 
 
 @click.command(help=__doc__)
 @click.option("--jobs", type=Names(JOBS), default="*", help=f"Some of {', '.join(JOBS)}.")
 @click.option("--model", default=DEFAULT_MODEL, help="A bundle of GPT-2 small, to save an export.")
+@click.option("--int8-model", default=DEFAULT_MODEL, help="The same in int8.")
 @click.option("--threads", type=click.IntRange(1, 1024), default=usable_cores)
 @output_option
-def main(jobs, model, threads, output):
-    starts = starters(model, threads)
+def main(jobs, model, int8_model, threads, output):
+    starts = starters(model, int8_model if "hook-int8" in jobs else None, threads)
     results, rows, checks = {}, [], []
     with ExitStack() as stack:
         workers = [stack.enter_context(start()) for start in starts]
@@ -149,7 +162,7 @@ def main(jobs, model, threads, output):
     (output / "inside.json").write_text(json.dumps({"machine": machine, **results}, indent=2))
     header = ("Job", "gptkit, s", "TransformerLens, s", "Share", "Target", "Difference")
     click.echo("\n\n".join([machine, *disturbance(checks), markdown.table(header, rows)]))
-    if not all(result["difference"] < TOLERANCE for result in results.values()):
+    if not all(result["difference"] < JOBS[name].tolerance for name, result in results.items()):
         raise click.ClickException("The two disagree, so the times compare nothing.")
 
 

@@ -63,5 +63,19 @@ class Jobs:
         )
         return lens.values[:, 0].numpy()
 
+    def hooked(self, prompt, count, name, direction):
+        direction, taken = torch.tensor(direction), []
+
+        def project_out(x, hook):
+            taken.append(x[0] @ direction)
+            return x - taken[-1][:, None] * direction
+
+        options = {"do_sample": False, "stop_at_eos": False, "use_past_kv_cache": True}
+        with self.model.hooks(fwd_hooks=[(name, project_out)]):
+            self.model.generate(self._tokens(prompt), count, verbose=False, **options)
+        return torch.cat(taken)[1:].numpy()
+
+    hooked_int8 = hooked  # it stays in fp32
+
     def _tokens(self, text):
         return self.model.to_tokens(text, prepend_bos=False)
