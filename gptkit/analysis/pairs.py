@@ -11,7 +11,7 @@ from gptkit.base.errors import GptkitError
 from gptkit.datasets.api import table_of
 from gptkit.datasets.formats.rows import Cells, Reading, as_json, as_text, plain
 from gptkit.datasets.reader import is_table, text_of
-from gptkit.datasets.table import Entry, Table
+from gptkit.datasets.table import InputRow, InputTable
 from gptkit.files.textfile import TextPath, name_of, read_chunks
 
 MAX_PROMPTS = 10_000
@@ -119,13 +119,13 @@ def _tokens(cell: object, column: str) -> str | None:
     return (IdText(text) if column.endswith(_OF_IDS) else text) or None
 
 
-def _sound_entries(data: Data, table: Table) -> Iterator[Entry]:
+def _sound_entries(data: Data, table: InputTable) -> Iterator[InputRow]:
     for entry in table.entries():
         if entry.problem:
             raise _at_line(data, entry, entry.problem)
         yield entry
 
 
-def _at_line(data: Data, entry: Entry, problem: str) -> GptkitError:
+def _at_line(data: Data, entry: InputRow, problem: str) -> GptkitError:
     place = f"{name_of(data)}, line" if is_path(data) else "Row"
     return GptkitError(f"{place} {entry.line}: {problem}")

@@ -42,6 +42,8 @@ def command(layers: tuple[int, ...], pooling: str, start_token: bool, **options:
       gptkit embed reviews.csv --column review -o vectors.parquet
       gptkit embed "parts/*.jsonl.gz" --layer 6 --layer 12 -o vectors.parquet
     """
-    from gptkit.datasets.jobs.states import Embed
+    from gptkit.datasets.jobs.states import EmbedJob
 
-    TableCommand(**options).run(Embed(tuple(dict.fromkeys(layers or [-1])), pooling, start_token))
+    TableCommand(**options).run(
+        EmbedJob(tuple(dict.fromkeys(layers or [-1])), pooling, start_token)
+    )

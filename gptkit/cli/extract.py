@@ -45,6 +45,6 @@ def command(capture: tuple[str, ...], start_token: bool, **options: Any) -> None
       gptkit extract corpus.jsonl --capture blocks.6.hook_resid_pre -o acts
       gptkit extract stimuli.csv --capture "blocks.*.attn.hook_z" hook_embed -o acts
     """
-    from gptkit.datasets.jobs.states import Extract
+    from gptkit.datasets.jobs.states import ExtractJob
 
-    TableCommand(**options).run(Extract(capture, start_token))
+    TableCommand(**options).run(ExtractJob(capture, start_token))

@@ -123,19 +123,19 @@ def command(
             _Report(loaded, options, as_json, save_states).of_prompt(text, samples)
         return
 
-    from gptkit.datasets.jobs.generate import Generate
+    from gptkit.datasets.jobs.generate import GenerateJob
 
     if output or ray is not None:
-        with table.table(Generate(options, samples)) as rows:
+        with table.table(GenerateJob(options, samples)) as rows:
             loaded = load()
-            table.finish(Generate(options, samples), rows, loaded)
+            table.finish(GenerateJob(options, samples), rows, loaded)
         return
 
-    prompts = table.prompts(Generate(options, samples))
+    prompts = table.prompts(GenerateJob(options, samples))
     with saving as save_states:
         loaded = load()
         loaded.stream([0], **options)  # an option that the model refuses is no line's fault
-        outcomes = Generate(options, samples).as_they_come(loaded, prompts)
+        outcomes = GenerateJob(options, samples).as_they_come(loaded, prompts)
         report = _Report(loaded, options, as_json, save_states)
         answered, refused = report.of_lines(outcomes, piped=prompts_file == "-")
         if not answered:  # raised in here, so that an earlier file of states stays

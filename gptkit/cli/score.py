@@ -76,7 +76,7 @@ def command(
       gptkit score stimuli.xlsx --column sentence --by word -o surprisal.csv
       gptkit score pairs.jsonl --column sentence_good --against sentence_bad --json
     """
-    from gptkit.datasets.jobs.score import Score
+    from gptkit.datasets.jobs.score import ScoreJob
     from gptkit.datasets.reader import BINARY, kind_of
 
     if not data and (sys.stdin is None or sys.stdin.isatty()):
@@ -92,7 +92,7 @@ def command(
     elif page:
         raise click.UsageError("--html shows one text, not a table.")
     else:
-        job = Score(by or "row", against is not None, start_token, stride, exact_join)
+        job = ScoreJob(by or "row", against is not None, start_token, stride, exact_join)
         given.run(job, against, context_column, summary_only=job.paired)
 
 

@@ -9,7 +9,7 @@ from gptkit.base.defaults import PREFIX_CACHE_MIB
 from gptkit.base.extras import missing_extra
 from gptkit.base.progress import log
 from gptkit.cli import options as shared
-from gptkit.server.settings import Settings
+from gptkit.server.settings import ServerSettings
 
 
 @click.command("serve")
@@ -43,14 +43,14 @@ from gptkit.server.settings import Settings
 @click.option(
     "--queue",
     type=int,
-    default=Settings.queue,
+    default=ServerSettings.queue,
     show_default=True,
     help="The most sequences that run or wait. Any more get a 429.",
 )
 @click.option(
     "--memory",
     type=int,
-    default=Settings.memory,
+    default=ServerSettings.memory,
     show_default=True,
     metavar="MIB",
     help="For the keys and values of the sequences that run.",
@@ -104,7 +104,7 @@ def command(
 
     # A client is not told where on this machine the model lies.
     name = name or (Path(model).resolve().name if Path(model).exists() else model)
-    settings = Settings(
+    settings = ServerSettings(
         name,
         api_key,
         origins=[origin.lower().removesuffix("/") for origin in origins],

@@ -16,9 +16,9 @@ from gptkit.cli import options as shared
 from gptkit.cli.output import print_json, print_text
 
 if TYPE_CHECKING:
-    from gptkit.datasets.jobs.job import Job
-    from gptkit.datasets.run import Run, Summary
-    from gptkit.datasets.table import Entry, Table
+    from gptkit.datasets.jobs.job import TableJob
+    from gptkit.datasets.run import JobRun, Summary
+    from gptkit.datasets.table import InputRow, InputTable
     from gptkit.runtime.model import Model
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -76,23 +76,25 @@ class TableCommand:
     sheet: str | None
     ray: str | None
 
-    def run(self, job: "Job", *other_columns: str | None, summary_only: bool = False) -> None:
+    def run(self, job: "TableJob", *other_columns: str | None, summary_only: bool = False) -> None:
         with self.table(job, *other_columns) as table:
             self.finish(job, table, self.load(), summary_only)
 
     @contextlib.contextmanager
-    def table(self, job: "Job", *other_columns: str | None) -> Iterator["Table"]:
+    def table(self, job: "TableJob", *other_columns: str | None) -> Iterator["InputTable"]:
         """A wrong file or column fails here, before any download."""
         from gptkit.datasets.api import column_names, reading_for
         from gptkit.datasets.run import check_target
-        from gptkit.datasets.table import Table
+        from gptkit.datasets.table import InputTable
 
         names = column_names(self.column, *other_columns)
-        with Table.of_files(self.data, reading_for(job, names, self.encoding, self.sheet)) as table:
+        with InputTable.of_files(
+            self.data, reading_for(job, names, self.encoding, self.sheet)
+        ) as table:
             check_target(job, self.output, table)
             yield table
 
-    def prompts(self, job: "Job") -> Iterator[list["Entry"]]:
+    def prompts(self, job: "TableJob") -> Iterator[list["InputRow"]]:
         """The rows as they arrive. The first is read now, so that a wrong file fails early."""
         from gptkit.datasets.api import column_names, reading_for
         from gptkit.datasets.table import arriving
@@ -113,13 +115,13 @@ class TableCommand:
         return load(self.model, provider=provider, **options)
 
     def finish(
-        self, job: "Job", table: "Table", model: "Model", summary_only: bool = False
+        self, job: "TableJob", table: "InputTable", model: "Model", summary_only: bool = False
     ) -> None:
         from gptkit.datasets.cluster import Cluster
-        from gptkit.datasets.run import Run, all_failed
+        from gptkit.datasets.run import JobRun, all_failed
 
         cluster = None if self.ray is None else Cluster(self.ray, self.provider, self.threads or 1)
-        run = Run(job, table, model, cluster)
+        run = JobRun(job, table, model, cluster)
         summary = run.write(self.output) if self.output else self._print(run, not summary_only)
         if self.output:
             log.info("Wrote %s.", self.output)
@@ -130,7 +132,7 @@ class TableCommand:
         else:
             (print_text if self.output or summary_only else log.info)(_in_words(summary))
 
-    def _print(self, run: "Run", with_rows: bool) -> "Summary":
+    def _print(self, run: "JobRun", with_rows: bool) -> "Summary":
         from gptkit.datasets.formats import delimited, json_rows
 
         with run.in_scratch() as parts:

@@ -10,12 +10,12 @@ from gptkit.base.errors import GptkitError
 from gptkit.datasets.cluster import Cluster
 from gptkit.datasets.formats.rows import TEXT, Reading
 from gptkit.datasets.frames import Frame, frame_of
-from gptkit.datasets.jobs.generate import USUAL_COLUMNS, Generate
-from gptkit.datasets.jobs.job import Job
-from gptkit.datasets.jobs.score import Score
-from gptkit.datasets.jobs.states import Embed, Extract
-from gptkit.datasets.run import Run, check_target
-from gptkit.datasets.table import Table
+from gptkit.datasets.jobs.generate import USUAL_COLUMNS, GenerateJob
+from gptkit.datasets.jobs.job import TableJob
+from gptkit.datasets.jobs.score import ScoreJob
+from gptkit.datasets.jobs.states import EmbedJob, ExtractJob
+from gptkit.datasets.run import JobRun, check_target
+from gptkit.datasets.table import InputTable
 from gptkit.files.paths import AnyPath, at_home
 from gptkit.loading import load
 from gptkit.runtime.edits import Edits
@@ -43,7 +43,7 @@ def score(
     A context and its text are joined as in prose: by a space, but not before a comma or "n't".
     With `exact_join`, nothing is put between them. `edits` apply to every row.
     """
-    job = Score(by, against is not None, start_token, stride, exact_join, edits)
+    job = ScoreJob(by, against is not None, start_token, stride, exact_join, edits)
     return _apply(job, data, model, column_names(column, against, context_column), **common)
 
 
@@ -60,7 +60,7 @@ def embed(
 ) -> Any:
     """A vector for each text, as `Model.embed` gives it, from one layer or from several."""
     layers = tuple(dict.fromkeys(layer)) if isinstance(layer, Iterable) else (layer,)
-    job = Embed(layers, pooling, start_token, edits)
+    job = EmbedJob(layers, pooling, start_token, edits)
     return _apply(job, data, model, column_names(column), **common)
 
 
@@ -76,7 +76,7 @@ def extract(
     **common: Any,
 ) -> Any:
     """Save the named activations of every token in the folder `output`."""
-    job = Extract((capture,) if isinstance(capture, str) else tuple(capture), start_token, edits)
+    job = ExtractJob((capture,) if isinstance(capture, str) else tuple(capture), start_token, edits)
     return _apply(job, data, model, column_names(column), output, **common)
 
 
@@ -90,7 +90,7 @@ def generate(
 ) -> Any:
     """A continuation of each text, or several `samples`. The options are `Model.generate`'s."""
     common = {k: options.pop(k) for k in ("output", "ray", "encoding", "sheet") if k in options}
-    return _apply(Generate(options, samples), data, model, column_names(column), **common)
+    return _apply(GenerateJob(options, samples), data, model, column_names(column), **common)
 
 
 def column_names(column: str | None, *others: str | None) -> tuple[str, ...]:
@@ -99,12 +99,14 @@ def column_names(column: str | None, *others: str | None) -> tuple[str, ...]:
     return (TEXT if column is None else str(column), *named) if named or column is not None else ()
 
 
-def reading_for(job: Job, names: tuple[str, ...], encoding: str, sheet: str | None) -> Reading:
-    return Reading(names, USUAL_COLUMNS if isinstance(job, Generate) else (TEXT,), encoding, sheet)
+def reading_for(job: TableJob, names: tuple[str, ...], encoding: str, sheet: str | None) -> Reading:
+    return Reading(
+        names, USUAL_COLUMNS if isinstance(job, GenerateJob) else (TEXT,), encoding, sheet
+    )
 
 
 def _apply(
-    job: Job,
+    job: TableJob,
     data: Any,
     model: ModelLike,
     names: tuple[str, ...],
@@ -121,7 +123,7 @@ def _apply(
         check_target(job, path, table)
         loaded = model if isinstance(model, Model) else load(model)
         cluster = Cluster("" if ray is True else ray, loaded.provider) if ray else None
-        run = Run(job, table, loaded, cluster)
+        run = JobRun(job, table, loaded, cluster)
         if path:
             return run.write(path)
         with run.in_scratch() as parts:
@@ -135,11 +137,11 @@ def _apply(
 
 
 @contextlib.contextmanager
-def table_of(data: Any, reading: Reading) -> Iterator[tuple[Table, Frame | None]]:
+def table_of(data: Any, reading: Reading) -> Iterator[tuple[InputTable, Frame | None]]:
     """A string is a file's name, but a list of strings holds texts."""
     listed = isinstance(data, list | tuple) and data and all(isinstance(n, PathLike) for n in data)
     if listed or isinstance(data, str | PathLike):
-        with Table.of_files(data if listed else [data], reading) as table:
+        with InputTable.of_files(data if listed else [data], reading) as table:
             yield table, None
     else:
         frame = frame_of(data)

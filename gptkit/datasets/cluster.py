@@ -20,7 +20,7 @@ from gptkit.base.errors import GptkitError
 from gptkit.base.extras import from_extra
 from gptkit.bundle import Bundle, store
 from gptkit.bundle.layout import MANIFEST
-from gptkit.datasets.jobs.job import Job, Part, Task
+from gptkit.datasets.jobs.job import Part, TableJob, Task
 from gptkit.files import cache
 from gptkit.files.atomic import folder_made, replacing, write_file
 from gptkit.runtime.model import Model
@@ -42,7 +42,7 @@ def import_ray() -> Any:
 
 
 def run_on_ray(
-    job: Job, tasks: Iterable[Task], bundle: Bundle, cluster: Cluster, scratch: Path
+    job: TableJob, tasks: Iterable[Task], bundle: Bundle, cluster: Cluster, scratch: Path
 ) -> Generator[Part, None, None]:
     """The tasks' results, in any order. They wait in `scratch` until an actor is free."""
     with (
@@ -88,7 +88,7 @@ def run_on_ray(
 class _Worker:
     """An actor, with its own model."""
 
-    def __init__(self, job: Job, bundle: Path | tuple[str, Any], cluster: Cluster) -> None:
+    def __init__(self, job: TableJob, bundle: Path | tuple[str, Any], cluster: Cluster) -> None:
         folder = bundle if isinstance(bundle, Path) else _receive(*bundle)
         self._job, self._model = job, Model(Bundle(folder), cluster.provider, cluster.threads)
 

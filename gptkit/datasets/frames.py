@@ -9,7 +9,7 @@ from gptkit.base.extras import from_extra
 from gptkit.datasets.formats import json_rows, parquet
 from gptkit.datasets.formats.rows import TEXT, Cells, Contents, Notes, Reading, Row, distinct
 from gptkit.datasets.reader import checked
-from gptkit.datasets.table import Source, Table
+from gptkit.datasets.table import InputTable, RowSource
 
 _BATCH_ROWS = 1024
 
@@ -20,12 +20,12 @@ class Frame:
     def __init__(self, data: Any) -> None:
         self.data = data
 
-    def table(self, reading: Reading) -> Table:
+    def table(self, reading: Reading) -> InputTable:
         @contextlib.contextmanager
         def opened() -> Iterator[Contents]:
             yield checked("The data", self.contents(reading), reading)
 
-        return Table([Source("the data", opened)], reading)
+        return InputTable([RowSource("the data", opened)], reading)
 
     def contents(self, reading: Reading) -> Contents:
         return json_rows.from_rows((json_rows.as_row(*n) for n in enumerate(self.data, 1)), reading)

@@ -21,12 +21,12 @@ from gptkit.bundle.layout import CONFIG, TOKENIZER
 from gptkit.datasets.cluster import Cluster, run_on_ray
 from gptkit.datasets.formats import workbook
 from gptkit.datasets.formats.rows import ERROR, Cells, Sheet, unused
-from gptkit.datasets.jobs.generate import Generate
-from gptkit.datasets.jobs.job import Job, Task
-from gptkit.datasets.jobs.states import INDEX, Extract
+from gptkit.datasets.jobs.generate import GenerateJob
+from gptkit.datasets.jobs.job import TableJob, Task
+from gptkit.datasets.jobs.states import INDEX, ExtractJob
 from gptkit.datasets.parts import FUNCTION, Parts, shard_name
 from gptkit.datasets.reader import kind_of
-from gptkit.datasets.table import InputChangedError, Table
+from gptkit.datasets.table import InputChangedError, InputTable
 from gptkit.datasets.writer import check_output, write_table
 from gptkit.files.atomic import PARTIAL, clear_partials, folder_made, write_file
 from gptkit.files.cache import key_of
@@ -40,13 +40,13 @@ ROWS_FILE, SUMMARY_FILE = "rows.jsonl", "extract.json"
 _UNFINISHED = ".parts"
 
 
-def check_target(job: Job, output: Path | None, table: Table) -> None:
+def check_target(job: TableJob, output: Path | None, table: InputTable) -> None:
     """Refuse, before the model is loaded, an output that could not be written."""
-    if isinstance(job, Generate) and Options.from_keywords(job.options).captures:
+    if isinstance(job, GenerateJob) and Options.from_keywords(job.options).captures:
         raise GptkitError(
             "A table has no place for hidden states or activations. `extract` saves them."
         )
-    if output and not isinstance(job, Extract):
+    if output and not isinstance(job, ExtractJob):
         check_output(output, table.files)
 
 
@@ -54,10 +54,12 @@ def all_failed(summary: Summary) -> bool:
     return bool(summary["errors"] == summary["rows"])
 
 
-class Run:
+class JobRun:
     """One job on one table. `write` and `in_scratch` each do the work."""
 
-    def __init__(self, job: Job, table: Table, model: Model, cluster: Cluster | None) -> None:
+    def __init__(
+        self, job: TableJob, table: InputTable, model: Model, cluster: Cluster | None
+    ) -> None:
         job.check(model.config)
         targets(job.edits, model.config)  # a wrong name is no row's fault
         self._job, self._table, self._model, self._cluster = job, table, model, cluster
@@ -74,7 +76,7 @@ class Run:
 
     def write(self, output: Path) -> Summary:
         """If every row fails, nothing is written, and an earlier output stays."""
-        write = self._to_folder if isinstance(self._job, Extract) else self._to_file
+        write = self._to_folder if isinstance(self._job, ExtractJob) else self._to_file
         summary = write(output)
         if all_failed(summary):
             raise GptkitError(f"Every row failed, so {output} was not written.")
@@ -218,7 +220,7 @@ class Run:
 
 def _described(functions: list[object], value: Any) -> Any:
     """An option that JSON has no form for, such as an edit. A function is added to `functions`."""
-    if callable(value) and not isinstance(value, Job):
+    if callable(value) and not isinstance(value, TableJob):
         functions.append(value)
         return FUNCTION
     if hasattr(value, "__array__"):  # from NumPy or torch

@@ -34,7 +34,7 @@ class InputChangedError(GptkitError):
     """A later pass over a table did not find the rows of the first."""
 
 
-class Entry(NamedTuple):
+class InputRow(NamedTuple):
     """A row, with the cells that were asked for as text. One with a problem has no texts."""
 
     line: int
@@ -44,7 +44,7 @@ class Entry(NamedTuple):
     text_columns: Sequence[str] = ()  # in the file's own spelling
 
 
-class Source(NamedTuple):
+class RowSource(NamedTuple):
     name: str
     open: Callable[[], contextlib.AbstractContextManager[Contents]]
 
@@ -57,7 +57,7 @@ class Size(NamedTuple):
 
 
 @dataclass
-class Survey:
+class Census:
     """What a first pass finds."""
 
     size: Size
@@ -66,10 +66,12 @@ class Survey:
     digests: list[str] = field(default_factory=list)  # of each chunk
 
 
-class Table:
+class InputTable:
     """`columns`, `text_columns` and `types` are complete once it has been read through."""
 
-    def __init__(self, sources: Sequence[Source], reading: Reading, files: Sequence[TextPath] = ()):
+    def __init__(
+        self, sources: Sequence[RowSource], reading: Reading, files: Sequence[TextPath] = ()
+    ):
         self._sources, self.reading, self.files = sources, reading, files
         self.columns: dict[str, None] = {}
         self.text_columns: set[str] = set()
@@ -79,7 +81,7 @@ class Table:
 
     @classmethod
     @contextlib.contextmanager
-    def of_files(cls, names: Sequence[TextPath], reading: Reading) -> Iterator["Table"]:
+    def of_files(cls, names: Sequence[TextPath], reading: Reading) -> Iterator["InputTable"]:
         """Each name is a file, a pattern or `-`. A pipe is copied, to be read again."""
         files, sources = files_named(names), []
         if not files:
@@ -92,10 +94,10 @@ class Table:
                     copy = Path(folder, Path(path).name.lower().removesuffix(".gz"))
                     with opened(path) as pipe, replacing(path := copy) as file:
                         shutil.copyfileobj(pipe, file)
-                sources.append(Source(name, partial(open_table, path, reading, name)))
+                sources.append(RowSource(name, partial(open_table, path, reading, name)))
             yield cls(sources, reading, files)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[InputRow]:
         for source in self._sources:
             with source.open() as contents:
                 self.columns |= dict.fromkeys(contents.columns)
@@ -105,9 +107,9 @@ class Table:
                     self.text_columns.update(entry.text_columns)
                     yield entry
 
-    def survey(self, size: Size) -> Survey:
+    def survey(self, size: Size) -> Census:
         """Read it all, so that a broken file fails before the work, and note what is in it."""
-        found, unseen = Survey(size), Counter[str]()
+        found, unseen = Census(size), Counter[str]()
         for digest, chunk in track(self._chunks(size), "Reading the table"):
             found.digests.append(digest)
             found.rows += len(chunk)
@@ -121,7 +123,7 @@ class Table:
         self.types = self._shared_types()
         return found
 
-    def chunks(self, survey: Survey) -> Iterator[list[Entry]]:
+    def chunks(self, survey: Census) -> Iterator[list[InputRow]]:
         """The very rows that the survey saw."""
         expected = iter(survey.digests)
         changed = InputChangedError(
@@ -134,8 +136,8 @@ class Table:
         if next(expected, None):
             raise changed
 
-    def _chunks(self, size: Size) -> Iterator[tuple[str, list[Entry]]]:
-        chunk: list[Entry] = []
+    def _chunks(self, size: Size) -> Iterator[tuple[str, list[InputRow]]]:
+        chunk: list[InputRow] = []
         digest, chars, held = hashlib.sha256(), 0, 0
         for entry in self.entries():
             whole = repr((entry.cells, entry.texts, entry.problem)).encode(errors="replace")
@@ -148,7 +150,7 @@ class Table:
         if chunk:
             yield digest.hexdigest()[:16], chunk
 
-    def _has_rows(self, source: Source) -> bool:
+    def _has_rows(self, source: RowSource) -> bool:
         with source.open() as contents:
             self.columns |= dict.fromkeys(contents.columns)
             first = next(_entries_of(source.name, contents, self.reading), None)
@@ -166,12 +168,12 @@ class Table:
         return {n: kind for n, kind in each[0].items() if all(t.get(n) == kind for t in each)}
 
 
-def arriving(names: Sequence[TextPath], reading: Reading) -> Iterator[list[Entry]]:
+def arriving(names: Sequence[TextPath], reading: Reading) -> Iterator[list[InputRow]]:
     """The rows, read once, in groups that end where the next row would have to be waited for.
 
     The lines of a second file are numbered on from the first's.
     """
-    group: list[Entry] = []
+    group: list[InputRow] = []
     line = 0
     for path in files_named(names):
         with open_table(path, reading) as contents:
@@ -196,7 +198,7 @@ def unseen_notes(counts: Counter[str]) -> list[str]:
     return [note.format(count, what) for what, count in counts.items()]
 
 
-def _entries_of(name: str, contents: Contents, reading: Reading) -> Iterator[Entry]:
+def _entries_of(name: str, contents: Contents, reading: Reading) -> Iterator[InputRow]:
     first = list(islice(contents.rows, 1))
     if first and not contents.columns:
         raise GptkitError(f"{name}, line {first[0].line}: {first[0].problem or 'It has no cells.'}")
@@ -215,9 +217,9 @@ def _note_missing_header(name: str, contents: Contents) -> None:
         )
 
 
-def _entry(row: Row, columns: list[str]) -> Entry:
+def _entry(row: Row, columns: list[str]) -> InputRow:
     try:
         texts = () if row.problem else tuple(text_of(row.cells.get(name)) for name in columns)
     except GptkitError as error:
-        return Entry(row.line, row.cells, (), str(error), columns)
-    return Entry(row.line, row.cells, texts, row.problem, columns)
+        return InputRow(row.line, row.cells, (), str(error), columns)
+    return InputRow(row.line, row.cells, texts, row.problem, columns)

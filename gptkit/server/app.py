@@ -21,12 +21,12 @@ from gptkit.server.errors import ApiError
 from gptkit.server.guard import Guard
 from gptkit.server.metrics import Counted
 from gptkit.server.service import Service
-from gptkit.server.settings import Settings
+from gptkit.server.settings import ServerSettings
 from gptkit.server.workbench.page import page
 from gptkit.server.workbench.routes import View, view
 
 
-def make_app(model: Model, settings: Settings, loopback: bool = True) -> Starlette:
+def make_app(model: Model, settings: ServerSettings, loopback: bool = True) -> Starlette:
     service = Service(model, settings)
     routes = _routes(service)
 
@@ -105,7 +105,7 @@ def _routes(service: Service) -> list[Route]:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return [
-        post("/v1/completions", bodies.Completion, completions.completions),
+        post("/v1/completions", bodies.TextCompletion, completions.completions),
         post("/v1/chat/completions", bodies.Chat, completions.chat),
         post("/v1/embeddings", bodies.Embeddings, vectors.embeddings),
         post("/v1/activations", bodies.Activations, vectors.activations),

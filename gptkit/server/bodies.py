@@ -156,7 +156,7 @@ class Generation(Cached):
         return self
 
 
-class Completion(Generation):
+class TextCompletion(Generation):
     ignored_values: ClassVar = {"suffix": [""]}
 
     prompt: Any
@@ -165,7 +165,7 @@ class Completion(Generation):
     token_details: bool = False  # with `logprobs`, the id and bytes of each token that they name
 
     @model_validator(mode="after")
-    def _consistent(self) -> "Completion":
+    def _consistent(self) -> "TextCompletion":
         if self.token_details and self.logprobs is None:
             raise ValueError("token_details needs `logprobs`")
         return self

@@ -9,7 +9,7 @@ from gptkit.bundle.tokenizer import Tokenizer
 from gptkit.runtime.decoding.logprobs import TokenScore
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.prompts import Prompt, prompt_offsets
-from gptkit.server.bodies import Completion
+from gptkit.server.bodies import TextCompletion
 from gptkit.server.loop import Progress, new_tokens
 from gptkit.server.tokens import Offsets, token_text
 
@@ -85,7 +85,7 @@ class TextChoice(Choice):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
     def __init__(
-        self, seq: Sequence, index: int, tokenizer: Tokenizer, prompt: Echo, body: Completion
+        self, seq: Sequence, index: int, tokenizer: Tokenizer, prompt: Echo, body: TextCompletion
     ) -> None:
         super().__init__(seq, index, tokenizer, body.logprobs is not None)
         self._prompt, self._echo, self._detailed = prompt, body.echo, body.token_details

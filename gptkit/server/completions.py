@@ -33,7 +33,7 @@ _PASSED_ON = {
 }
 
 
-async def completions(service: Service, body: bodies.Completion, held: ExitStack) -> Response:
+async def completions(service: Service, body: bodies.TextCompletion, held: ExitStack) -> Response:
     model, prompts = service.model, listed(body.prompt, "prompt", MAX_CHOICES)
     places = held.enter_context(_places(service, len(prompts) * body.n))
     seqs = await _sequences(service, body, prompts, COMPLETION_TOKENS, body.logprobs, body.echo)

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gptkit.server.errors import ApiError
-from gptkit.server.settings import Settings
+from gptkit.server.settings import ServerSettings
 
 _KEYLESS = ("/health", "/")  # the second is the workbench, which asks for the key
 
@@ -17,7 +17,7 @@ _KEYLESS = ("/health", "/")  # the second is the workbench, which asks for the k
 class Guard:
     """CORS only hides an answer from a page. This keeps the request from running at all."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, loopback: bool) -> None:
+    def __init__(self, app: ASGIApp, settings: ServerSettings, loopback: bool) -> None:
         self._app, self._settings, self._loopback = app, settings, loopback
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -10,7 +10,7 @@ from uvicorn.protocols.http.auto import AutoHTTPProtocol
 from gptkit.base.errors import GptkitError
 from gptkit.runtime.model import Model
 from gptkit.server.app import make_app
-from gptkit.server.settings import SHUTDOWN_SECONDS, STALL_SECONDS, Settings
+from gptkit.server.settings import SHUTDOWN_SECONDS, STALL_SECONDS, ServerSettings
 
 
 class _Connection(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
@@ -57,7 +57,7 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
-def make_server(model: Model, settings: Settings, listener: socket.socket) -> uvicorn.Server:
+def make_server(model: Model, settings: ServerSettings, listener: socket.socket) -> uvicorn.Server:
     """`run([listener])` serves until a signal, and then lets the requests in hand finish."""
     # asyncio sets this only on sockets that it made. Without it, a token can wait 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -12,7 +12,7 @@ from gptkit.server.bodies import Cached
 from gptkit.server.loop import Loop
 from gptkit.server.metrics import Metrics
 from gptkit.server.places import Queue
-from gptkit.server.settings import Settings
+from gptkit.server.settings import ServerSettings
 
 Result = TypeVar("Result")
 
@@ -21,7 +21,7 @@ _CPU_PREFILL, _DEVICE_PREFILL = 128, 2048
 
 
 class Service:
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: ServerSettings) -> None:
         self.model, self.settings, self.metrics = model, settings, Metrics()
         prefill = _CPU_PREFILL if model.backend.on_cpu else _DEVICE_PREFILL
         self.loop = Loop(partial(model.scheduler, settings.memory << 20, prefill), self.metrics)

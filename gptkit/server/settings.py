@@ -24,7 +24,7 @@ COMPLETION_TOKENS = 16  # OpenAI's default
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
     name: str = "model"
     api_key: str | None = None
     origins: Sequence[str] = ()  # of the web pages that may call

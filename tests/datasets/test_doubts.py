@@ -5,13 +5,13 @@ import pytest
 
 from gptkit import GptkitError, datasets
 from gptkit.datasets.formats.rows import Reading
-from gptkit.datasets.table import Table
+from gptkit.datasets.table import InputTable
 
 
 def read(folder, name, text, *names):
     if text is not None:
         (folder / name).write_bytes(text.encode())
-    with Table.of_files([folder / name], Reading(names)) as table:
+    with InputTable.of_files([folder / name], Reading(names)) as table:
         return list(table.entries())
 
 
@@ -134,7 +134,7 @@ def test_json_loses_no_key(tmp_path):
 def test_a_file_that_is_named_twice_is_read_once(here):
     (here / "a.csv").write_text("text\none\n")
     (here / "link.csv").symlink_to("a.csv")
-    with Table.of_files(["a.csv", "*.csv", here / "a.csv"], Reading()) as table:
+    with InputTable.of_files(["a.csv", "*.csv", here / "a.csv"], Reading()) as table:
         assert texts(table.entries()) == ["one"]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gptkit import GptkitError, Hook, Patch, datasets
-from gptkit.datasets.jobs.job import Job
+from gptkit.datasets.jobs.job import TableJob
 from gptkit.datasets.table import Size
 from gptkit.runtime.logits import log_softmax
 from tests.hooks import run_hooked
@@ -96,7 +96,7 @@ def test_one_functions_results_are_never_taken_for_anothers(tiny, tmp_path, monk
     with pytest.raises(GptkitError, match="not empty"):
         run(tmp_path / "whole", lambda x, _: -x)
 
-    monkeypatch.setattr(Job, "size", lambda *_: Size(1, 1000))
+    monkeypatch.setattr(TableJob, "size", lambda *_: Size(1, 1000))
     options = {"output": tmp_path / "out.csv", "edits": [Hook(NAME, interrupted)]}
     with pytest.raises(KeyboardInterrupt):
         datasets.score(TEXTS, tiny.model, **options)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from gptkit import GptkitError
 from gptkit.datasets.formats import delimited, json_rows
 from gptkit.datasets.formats.rows import Reading
-from gptkit.datasets.table import Size, Table
+from gptkit.datasets.table import InputTable, Size
 from gptkit.files.lines import Lines
 
 TEXTS = ["The sky, he said, is", 'Dear "reader",\nI', " café; 東京"]
@@ -28,7 +28,7 @@ def as_csv(rows=ROWS, **dialect):
 
 
 def read(path, *names, **options):
-    with Table.of_files([path], Reading(names, **options)) as table:
+    with InputTable.of_files([path], Reading(names, **options)) as table:
         return list(table.entries())
 
 
@@ -99,7 +99,7 @@ def test_a_pattern_reads_its_files_in_order(tmp_path):
     (tmp_path / "b.jsonl").write_text('{"text": "two"}\n{"text": "three", "late": 1}')
     (tmp_path / "a.csv").write_text("text\none\n")
     (tmp_path / "c.jsonl").touch()
-    with Table.of_files([tmp_path / "*.*"], Reading()) as table:
+    with InputTable.of_files([tmp_path / "*.*"], Reading()) as table:
         assert [entry.texts[0] for entry in table.entries()] == ["one", "two", "three"]
         assert list(table.columns) == ["text", "late"]
 
@@ -169,7 +169,7 @@ def test_an_unclear_table_is_refused(tmp_path, name, text, names, message):
 
 def test_what_no_one_sees_in_a_text_gets_a_note(tmp_path, caplog):
     (tmp_path / "a.txt").write_text("one \ntwo \na\xa0b\ncafe\u0301\ncafé\n", "utf-8")
-    with Table.of_files([tmp_path / "a.txt"], Reading()) as table:
+    with InputTable.of_files([tmp_path / "a.txt"], Reading()) as table:
         table.survey(Size(2, 100))
     notes = [message.split(" of the texts there is ") for message in caplog.messages]
     assert [(count, what[:9]) for count, what in notes] == [

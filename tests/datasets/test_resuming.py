@@ -9,8 +9,8 @@ import pytest
 from filelock import FileLock
 
 from gptkit import GptkitError, datasets
-from gptkit.datasets.jobs.job import Job
-from gptkit.datasets.jobs.states import Extract
+from gptkit.datasets.jobs.job import TableJob
+from gptkit.datasets.jobs.states import ExtractJob
 from gptkit.datasets.parts import Parts
 from gptkit.datasets.table import Size
 from gptkit.files.atomic import replacing
@@ -19,8 +19,8 @@ KILLED = """
 import os, signal, sys
 from gptkit.cli.main import main
 from gptkit.datasets.parts import Parts
-from gptkit.datasets.jobs.states import Extract, Job, Size
-Job.size = Extract.size = lambda *_: Size(4, 1000)
+from gptkit.datasets.jobs.states import ExtractJob, Size, TableJob
+TableJob.size = ExtractJob.size = lambda *_: Size(4, 1000)
 save = Parts.save
 Parts.save = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if a[1].number == 2 else save(*a)
 main()
@@ -34,7 +34,7 @@ def write_rows(path, count):
 @pytest.fixture
 def stopped(tiny, here, monkeypatch):
     """Ctrl-C, after two chunks of three."""
-    monkeypatch.setattr(Job, "size", lambda *_: Size(4, 1000))
+    monkeypatch.setattr(TableJob, "size", lambda *_: Size(4, 1000))
     write_rows(here / "in.csv", 12)
     save = Parts.save
 
@@ -59,7 +59,7 @@ def test_after_a_kill_the_same_command_gives_the_same_bytes(
         files = sorted(filter(lambda file: file.is_file(), [path, *path.rglob("*")]))
         return [(file.relative_to(path), file.read_bytes()) for file in files]
 
-    for job in (Job, Extract):
+    for job in (TableJob, ExtractJob):
         monkeypatch.setattr(job, "size", lambda *_: Size(4, 1000))
     write_rows(here / "in.csv", 12)
     words = [*command, "in.csv", "-m", tiny.bundle, "--provider", "cpu", "--threads", "1", "-o"]
@@ -72,8 +72,8 @@ def test_after_a_kill_the_same_command_gives_the_same_bytes(
 
 
 def test_only_what_is_missing_or_damaged_is_computed(stopped, tiny, here, monkeypatch):
-    done, call = [], Job.__call__
-    monkeypatch.setattr(Job, "__call__", lambda *a: done.append(a[2].number) or call(*a))
+    done, call = [], TableJob.__call__
+    monkeypatch.setattr(TableJob, "__call__", lambda *a: done.append(a[2].number) or call(*a))
     (here / "out.csv.parts" / "000001.part").write_bytes(b"")
     assert datasets.score("in.csv", tiny.model, output="out.csv")["rows"] == 12
     assert done == [1, 2]
@@ -110,7 +110,7 @@ def test_an_input_that_changes_during_the_job_is_noticed(tiny, here, monkeypatch
 
 @pytest.mark.parametrize("name", ["in.json", "in.jsonl"])
 def test_memory_does_not_grow_with_the_rows(tiny, here, monkeypatch, name):
-    monkeypatch.setattr(Job, "size", lambda *_: Size(10, 1000))
+    monkeypatch.setattr(TableJob, "size", lambda *_: Size(10, 1000))
 
     def peak(count):
         rows = [json.dumps({"text": "a", "note": "x" * 20_000})] * count

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from gptkit import datasets
 from gptkit.datasets.formats import parquet
 from gptkit.datasets.formats.rows import Reading, Sheet
-from gptkit.datasets.table import Table
+from gptkit.datasets.table import InputTable
 from gptkit.datasets.writer import write_table
 
 PIECES = [*"a1 ,;|\t\n\r\"'=+-@\\é\x01\x85\u2028\ufeff\uffff", "\r\n", "text", "_x000D", "_x005F_"]
@@ -30,7 +30,7 @@ SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=Non
 def round_trip(path, rows):
     """The rows, after being written as a job writes them and read again."""
     write_table(path, Sheet([*rows[0], "error"], rows.__iter__, {}))
-    with Table.of_files([path], Reading(("text",))) as table:
+    with InputTable.of_files([path], Reading(("text",))) as table:
         entries = list(table.entries())
     assert not any(entry.problem for entry in entries)
     return [{name: entry.cells[name] for name in rows[0]} for entry in entries]

@@ -9,10 +9,10 @@ from unittest import mock
 
 import gptkit
 from gptkit import datasets
-from gptkit.datasets.jobs.score import Score
+from gptkit.datasets.jobs.score import ScoreJob
 
 
-class Dying(Score):
+class Dying(ScoreJob):
     def __call__(self, model, task):
         node = Path(os.environ["GPTKIT_HOME"])
         if node.name == "second":

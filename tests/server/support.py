@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import gptkit
 from gptkit.server import listen
-from gptkit.server.settings import Settings
+from gptkit.server.settings import ServerSettings
 from tests import tiny
 
 PATIENCE = 600  # seconds; only a failing test waits that long
@@ -124,7 +124,7 @@ def serving(model, **settings):
     """In a thread of this process."""
     with listen.bind("127.0.0.1", 0) as listener:
         client = Client(listener.getsockname()[1])
-        server = listen.make_server(model, Settings("tiny", **settings), listener)
+        server = listen.make_server(model, ServerSettings("tiny", **settings), listener)
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
         try:

@@ -9,7 +9,7 @@ import pytest
 from gptkit.base.errors import GptkitError
 from gptkit.server import completions, endpoint, inputs, vectors
 from gptkit.server.app import make_app
-from gptkit.server.settings import MAX_BODY_BYTES, Settings
+from gptkit.server.settings import MAX_BODY_BYTES, ServerSettings
 from tests.server.support import finish, serving
 
 TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
@@ -176,7 +176,7 @@ def test_a_name_that_was_pointed_at_this_machine_is_refused(client):
 def test_opened_wider_it_takes_any_name_but_trusts_no_page_for_it(model):
     from starlette.testclient import TestClient  # it calls the app, and opens no socket
 
-    client = TestClient(make_app(model, Settings(), loopback=False), "http://example.com")
+    client = TestClient(make_app(model, ServerSettings(), loopback=False), "http://example.com")
     assert client.get("/v1/models").status_code == 200
     assert client.get("/v1/models", headers={"Origin": "http://example.com"}).status_code == 403
 
@@ -217,4 +217,4 @@ def test_the_key_and_what_has_been_allowed(model):
 )
 def test_settings_that_would_not_do_what_was_meant(setting):
     with pytest.raises(GptkitError):
-        Settings(**setting)
+        ServerSettings(**setting)

@@ -6,7 +6,7 @@ from typing import TextIO
 
 from gptkit.base.progress import log
 from gptkit.datasets.formats import formulas, grid, quoting
-from gptkit.datasets.formats.grid import Record
+from gptkit.datasets.formats.grid import GridRow
 from gptkit.datasets.formats.quoting import Dialect
 from gptkit.datasets.formats.rows import ERROR, Contents, Notes, Reading, Sheet, as_text
 from gptkit.files.lines import Line, Lines
@@ -16,7 +16,7 @@ _SEPARATORS = "\t;,|"
 _TOP_LINES = 200
 _MORE_CELLS = "The row has more cells than the header. Put quotes around a cell with a separator."
 
-Tops = dict[str, list[Record]]  # the first rows, as each separator parts them
+Tops = dict[str, list[GridRow]]  # the first rows, as each separator parts them
 
 
 def read(lines: Lines, reading: Reading, wait: bool = True) -> Contents:
@@ -53,12 +53,12 @@ def read(lines: Lines, reading: Reading, wait: bool = True) -> Contents:
     return contents
 
 
-def _top(head: list[Line], separator: str, reading: Reading) -> list[Record]:
+def _top(head: list[Line], separator: str, reading: Reading) -> list[GridRow]:
     dialect = Dialect(separator, spaced=True, multiline=not reading.typed)
     return list(quoting.records(Lines.of(head), dialect, {}))
 
 
-def _header(head: list[Line], tops: Tops, separator: str, reading: Reading) -> Record | None:
+def _header(head: list[Line], tops: Tops, separator: str, reading: Reading) -> GridRow | None:
     """Below a title, a header counts only if its separator is that of the rows under it."""
     tight = re.compile(re.escape(separator) + "(?! )")
     prose = {number for number, line in head if not tight.search(line)}
@@ -72,13 +72,13 @@ def _header(head: list[Line], tops: Tops, separator: str, reading: Reading) -> R
     return None
 
 
-def _is_general(top: list[Record]) -> bool:
+def _is_general(top: list[GridRow]) -> bool:
     """Most lines have two cells, or all do if one that is empty counts."""
     two = sum(record.width > 1 for record in top)
     return two * 2 > sum(record.width > 0 for record in top) or all(len(r.cells) > 1 for r in top)
 
 
-def _checked(record: Record, columns: int) -> Record:
+def _checked(record: GridRow, columns: int) -> GridRow:
     """Empty cells past the header are harmless, unless a comma in prose pushed them there."""
     if record.problem or len(record.cells) <= columns:
         return record
@@ -86,11 +86,11 @@ def _checked(record: Record, columns: int) -> Record:
     return record._replace(problem=_MORE_CELLS) if in_prose or record.width > columns else record
 
 
-def _unescaped(record: Record) -> Record:
+def _unescaped(record: GridRow) -> GridRow:
     return record._replace(cells=[formulas.unescaped(cell) for cell in record.cells])
 
 
-def _noting_apostrophes(records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+def _noting_apostrophes(records: Iterable[GridRow], notes: Notes) -> Iterator[GridRow]:
     for record in records:
         if "apostrophe" not in notes and _unescaped(record) != record:
             notes["apostrophe"] = (

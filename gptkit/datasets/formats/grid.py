@@ -20,7 +20,7 @@ from gptkit.datasets.formats.rows import (
 TOP_ROWS = 30  # in which a header is looked for, below any title
 
 
-class Record(NamedTuple):
+class GridRow(NamedTuple):
     line: int
     cells: list[Any]
     problem: str | None = None
@@ -36,8 +36,8 @@ class Record(NamedTuple):
 
 
 def find_header(
-    top: Sequence[Record], reading: Reading, prose: Container[int] = ()
-) -> Record | None:
+    top: Sequence[GridRow], reading: Reading, prose: Container[int] = ()
+) -> GridRow | None:
     """The first row that names the columns, if only titles are above it.
 
     A title is narrower than the header, or is a phrase that a blank line sets apart. `prose` has
@@ -51,11 +51,11 @@ def find_header(
     return header if not wide or (phrases and _set_apart(top, header)) else None
 
 
-def titles(top: Sequence[Record], header: Record) -> list[Record]:
+def titles(top: Sequence[GridRow], header: GridRow) -> list[GridRow]:
     return [record for record in top if record.width and record.line < header.line]
 
 
-def _naming(top: Sequence[Record], reading: Reading) -> Record | None:
+def _naming(top: Sequence[GridRow], reading: Reading) -> GridRow | None:
     filled = [record for record in top if record.width][:TOP_ROWS]
     for index, record in enumerate(filled):
         if reading.is_header([plain(name) for name in record.names], first=not index):
@@ -63,7 +63,7 @@ def _naming(top: Sequence[Record], reading: Reading) -> Record | None:
     return None
 
 
-def _set_apart(top: Sequence[Record], header: Record) -> bool:
+def _set_apart(top: Sequence[GridRow], header: GridRow) -> bool:
     """Whether a blank line is above the header, and none is below it."""
     above = titles(top, header)[-1]
     last_line = above.line + sum(as_text(cell).count("\n") for cell in above.cells)
@@ -71,9 +71,9 @@ def _set_apart(top: Sequence[Record], header: Record) -> bool:
 
 
 def read(
-    records: Iterable[Record],
-    header: Record | None,
-    top: Sequence[Record],
+    records: Iterable[GridRow],
+    header: GridRow | None,
+    top: Sequence[GridRow],
     reading: Reading,
     notes: Notes,
 ) -> Contents:
@@ -96,7 +96,7 @@ def read(
 
 
 def _named(
-    records: Iterable[Record], header: Record, columns: list[str], notes: Notes
+    records: Iterable[GridRow], header: GridRow, columns: list[str], notes: Notes
 ) -> Iterator[Row]:
     for record in records:
         line, cells, problem = record
@@ -114,7 +114,7 @@ def _named(
         yield Row(line, named, problem)
 
 
-def _unnamed(records: Iterable[Record], top: list[Record]) -> Contents:
+def _unnamed(records: Iterable[GridRow], top: list[GridRow]) -> Contents:
     width = max(Counter(record.width for record in top).most_common(1) or [(1, 0)])[0]
     likeliest = next((record.names for record in top if record.width >= width), [])
 

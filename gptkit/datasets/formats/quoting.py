@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gptkit.datasets.formats.grid import Record
+from gptkit.datasets.formats.grid import GridRow
 from gptkit.datasets.formats.rows import MAX_ROW_CHARS, TOO_LONG, Notes
 from gptkit.files.lines import Line, Lines, without_end
 
@@ -38,12 +38,12 @@ class Dialect:
             return None
 
 
-def records(lines: Lines, dialect: Dialect, notes: Notes) -> Iterator[Record]:
+def records(lines: Lines, dialect: Dialect, notes: Notes) -> Iterator[GridRow]:
     """After a line that breaks the rules of quoting, the next is read afresh: no row is lost."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     for number, line in lines:
         if len(line) > MAX_ROW_CHARS:
-            yield Record(number, [], TOO_LONG)
+            yield GridRow(number, [], TOO_LONG)
         elif line.strip():
             record = _record((number, line), lines, dialect, notes)
             if dialect.spaced and dialect.exact and _has_spare_space(line, dialect.separator):
@@ -74,7 +74,7 @@ def _needs_quotes(cell: str, separator: str) -> bool:
     return separator in cell or '"' in cell or cell[:1].isspace()
 
 
-def _record(first: Line, lines: Lines, dialect: Dialect, notes: Notes) -> Record:
+def _record(first: Line, lines: Lines, dialect: Dialect, notes: Notes) -> GridRow:
     number, line = first
     taken = [first]
 
@@ -93,7 +93,7 @@ def _record(first: Line, lines: Lines, dialect: Dialect, notes: Notes) -> Record
     if len(taken) == 1:
         if dialect.separator == "\t" and not dialect.quotes_text and '"' in line:
             _note_dropped_quotes(first, cells, notes)
-        return Record(number, cells)
+        return GridRow(number, cells)
 
     texts = [text for _, text in taken]
     lines_taken = {"first": number, "last": taken[-1][0]}
@@ -101,7 +101,7 @@ def _record(first: Line, lines: Lines, dialect: Dialect, notes: Notes) -> Record
     if not all_quoted and _look_like_rows(texts, cells, dialect):
         doubt = _SWALLOWED.format(**lines_taken)
         if dialect.separator != "\t":
-            return Record(number, cells, f"{doubt}{_IF_ONE_CELL} {_IF_TEXT}")
+            return GridRow(number, cells, f"{doubt}{_IF_ONE_CELL} {_IF_TEXT}")
         # Many TSV files have no quoting at all, and few cells hold a tab.
         notes.setdefault("swallowed", f"{doubt}They are read as rows. {_IF_ONE_CELL}")
         lines.put_back(taken[1:])
@@ -110,7 +110,7 @@ def _record(first: Line, lines: Lines, dialect: Dialect, notes: Notes) -> Record
         message = "Quotation marks join lines {first} to {last} into one row. "
         notes.setdefault("joined", message.format(**lines_taken) + _IF_TEXT)
     # A program that gives a file Windows' line ends gives them to its cells too.
-    return Record(number, [cell.replace(lines.first_end, "\n") for cell in cells])
+    return GridRow(number, [cell.replace(lines.first_end, "\n") for cell in cells])
 
 
 def _look_like_rows(lines: list[str], cells: list[str], dialect: Dialect) -> bool:
@@ -142,15 +142,15 @@ def _note_dropped_quotes(line: Line, cells: list[str], notes: Notes) -> None:
         notes.setdefault("enclosed", message + _IF_TEXT)
 
 
-def _loosely(line: Line, dialect: Dialect) -> Record:
+def _loosely(line: Line, dialect: Dialect) -> GridRow:
     """Spaces may follow a closing quote. Failing that, the quotes are a part of the text."""
     number, text = line[0], without_end(line[1])
     separator, spaced = dialect.separator, dialect.spaced
     tidy = re.sub(rf'"[^\S{separator}]+(?=[{separator}]|$)', '"', text)
     if cells := dialect.cells([tidy]):
-        return Record(number, cells)
+        return GridRow(number, cells)
     cells = [cell.lstrip(" ") if spaced else cell for cell in text.split(separator)]
     unclosed = any(
         cell[:1] == '"' and cell.count('"') % 2 and cell.strip() != '"' for cell in cells
     )
-    return Record(number, cells, _UNCLOSED if unclosed and (spaced or separator in ",;") else None)
+    return GridRow(number, cells, _UNCLOSED if unclosed and (spaced or separator in ",;") else None)

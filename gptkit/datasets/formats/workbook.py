@@ -14,7 +14,7 @@ from typing import IO, Any
 from gptkit.base.errors import GptkitError
 from gptkit.base.extras import from_extra
 from gptkit.datasets.formats import grid
-from gptkit.datasets.formats.grid import Record
+from gptkit.datasets.formats.grid import GridRow
 from gptkit.datasets.formats.rows import (
     Contents,
     Notes,
@@ -106,7 +106,7 @@ def _formula_finder(book: Callable[[], Any], title: str) -> Callable[[int], dict
 
 def _records(
     name: str, sheet: Any, formulas: Callable[[int], dict[int, str]], notes: Notes
-) -> Iterator[Record]:
+) -> Iterator[GridRow]:
     try:
         for number, row in _rows(sheet):
             cells = [_value(cell) for cell in row]
@@ -116,7 +116,7 @@ def _records(
                     cells[n] = _Uncomputed(formula)
                     where = f"Formulas with no stored value, as in {row[n].coordinate},"
                     notes.setdefault("formulas", f"{where} are kept as text. {_RECALCULATE}")
-            if (record := Record(number, cells)).width:
+            if (record := GridRow(number, cells)).width:
                 yield record
     except Exception as error:
         raise _unreadable(name, error) from None

@@ -9,8 +9,8 @@ from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
 from gptkit.datasets.formats.rows import Cells
-from gptkit.datasets.jobs.job import ROW, Job, Part, check_filled, failed
-from gptkit.datasets.table import Entry, Size
+from gptkit.datasets.jobs.job import ROW, Part, TableJob, check_filled, failed
+from gptkit.datasets.table import InputRow, Size
 from gptkit.runtime.decoding.options import Options
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.edits import targets
@@ -25,7 +25,7 @@ Outcome = list[Completion] | GptkitError  # a prompt's texts, or why it has none
 
 
 @dataclass(frozen=True)
-class Generate(Job):
+class GenerateJob(TableJob):
     """`options` are those of `Model.generate`. A row gets the text that it would get alone."""
 
     options: dict[str, Any]
@@ -51,7 +51,7 @@ class Generate(Job):
         rows = 8 if self.options.get("hidden_states") else 128
         return Size(max(1, rows // (self.samples or 1)), 1 << 15)
 
-    def reviewed(self, chunks: Iterator[list[Entry]]) -> Iterator[list[Entry]]:
+    def reviewed(self, chunks: Iterator[list[InputRow]]) -> Iterator[list[InputRow]]:
         """People repeat a prompt to get several samples of it, but one seed gives them one text."""
         options = Options.from_keywords(self.options)
         watching = options.seed is not None and not options.greedy
@@ -97,7 +97,7 @@ class Generate(Job):
             return error
 
     def as_they_come(
-        self, model: Model, entries: Iterator[list[Entry]]
+        self, model: Model, entries: Iterator[list[InputRow]]
     ) -> Iterator[tuple[int, Outcome]]:
         """Each line's number and outcome, in order, for results that go to no table."""
         rows = self.size(model.config).rows

@@ -10,7 +10,7 @@ from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.formats.rows import ERROR, Cells
-from gptkit.datasets.table import Entry, Size
+from gptkit.datasets.table import InputRow, Size
 from gptkit.runtime.edits import Change, Edits
 from gptkit.runtime.hooks import hook_error
 from gptkit.runtime.model import Model
@@ -37,7 +37,7 @@ class Part:
     arrays: dict[str, Array] = field(default_factory=dict)  # for files of their own
 
 
-class Job(ABC):
+class TableJob(ABC):
     verb: ClassVar[str]
     edits: Edits = ()  # for every row
 
@@ -60,7 +60,7 @@ class Job(ABC):
         """Enough rows to batch well, and few enough that a kill loses only seconds."""
         return Size(512, 1 << 15)
 
-    def reviewed(self, chunks: Iterator[list[Entry]]) -> Iterator[list[Entry]]:
+    def reviewed(self, chunks: Iterator[list[InputRow]]) -> Iterator[list[InputRow]]:
         """The same chunks. A job may note here what only shows across rows."""
         return chunks
 

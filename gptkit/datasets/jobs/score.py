@@ -13,7 +13,7 @@ from gptkit.base.checks import check_choice
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.formats.rows import Cells
 from gptkit.datasets.jobs import words
-from gptkit.datasets.jobs.job import ROW, Job, Part, check_filled, failed, failure
+from gptkit.datasets.jobs.job import ROW, Part, TableJob, check_filled, failed, failure
 from gptkit.datasets.jobs.joining import separator
 from gptkit.runtime.edits import Edits, fit_edits
 from gptkit.runtime.model import Model
@@ -33,7 +33,7 @@ _COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Score(Job):
+class ScoreJob(TableJob):
     """A row's texts are the text, then its rival if `paired`, then its context if there is one."""
 
     by: str = "row"

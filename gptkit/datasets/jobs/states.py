@@ -12,7 +12,7 @@ from gptkit.architecture.config import Config
 from gptkit.base.checks import check_choice, check_int
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.formats.rows import Cells
-from gptkit.datasets.jobs.job import ROW, Job, Part, check_filled, failure
+from gptkit.datasets.jobs.job import ROW, Part, TableJob, check_filled, failure
 from gptkit.datasets.table import Size
 from gptkit.runtime.edits import Change, Edits, fit_edits
 from gptkit.runtime.embedding import POOLINGS, embed, embedding_ids
@@ -31,7 +31,7 @@ class _EditedText(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Embed(Job):
+class EmbedJob(TableJob):
     layers: tuple[int, ...] = (-1,)
     pooling: str = "mean"
     start_token: bool = True
@@ -64,7 +64,7 @@ class Embed(Job):
 
 
 @dataclass(frozen=True)
-class Extract(Job):
+class ExtractJob(TableJob):
     """A part's arrays have a row for each token: those of INDEX, and one for each activation."""
 
     capture: tuple[str, ...]
