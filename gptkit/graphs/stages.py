@@ -43,9 +43,9 @@ def cut_at_hooks(whole: bytes, dtype: DTypeLike) -> Iterator[Stage]:
         inputs = read - weights.keys()
         outputs = {name for name in made if name in declared or last_read.get(name, n) > n}
         own = [weights[name] for name in sorted(read - inputs)]
-        interface = ([describe(name) for name in sorted(names)] for names in (inputs, outputs))
+        takes, gives = ([describe(name) for name in sorted(names)] for names in (inputs, outputs))
         stage = onnx.helper.make_model(
-            onnx.helper.make_graph(nodes, f"{graph.name}_{n}", *interface, own),
+            onnx.helper.make_graph(nodes, f"{graph.name}_{n}", takes, gives, own),
             opset_imports=model.opset_import,
             ir_version=model.ir_version,
         )

@@ -48,7 +48,7 @@ class Passes:
 
 def _outline(feed: Feed) -> Hashable:
     """What a plan depends on."""
-    changes = tuple((change.name, type(change)) for change in feed.slot.changes)
+    changes = tuple((change.name, isinstance(change, Callback)) for change in feed.slot.changes)
     return len(feed.tokens), feed.logits, tuple(feed.capture), changes
 
 

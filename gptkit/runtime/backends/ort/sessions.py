@@ -42,7 +42,8 @@ class Sessions:
     def stages(self, graph: Graph) -> list[Session]:
         """The sessions that run in turn: one, and another after each hook."""
         with self._lock:
-            stages = self._open[graph] = self._open.pop(graph, None) or self._start(graph)
+            stages = self._open.pop(graph, []) or self._start(graph)
+            self._open[graph] = stages
             return stages
 
     @cached_property

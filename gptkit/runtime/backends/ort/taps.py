@@ -91,7 +91,8 @@ def _by_token(config: Config, name: str, row: Array, feed: Feed) -> Array:
 
 def _later(feed: Feed, row: Array) -> Array:
     """Where in a map [heads, tokens, keys] a token would see a later one. No edit lets it."""
-    return ~np.tri(*row.shape[1:], feed.slot.length, bool)
+    _, tokens, keys = row.shape
+    return ~np.tri(tokens, keys, feed.slot.length, bool)
 
 
 def _knocked_out(dtype: DTypeLike) -> float:
