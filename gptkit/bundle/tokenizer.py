@@ -31,6 +31,7 @@ class Tokenizer:
         self.opening = _opening(self._inner)  # the ids that transformers puts before each text
         self._inner.post_processor = None  # it would also trim the spaces off offsets
         self._rows = rows
+        self._bytes: dict[int, bytes] = {}
         # Copies that know some tokens by secret names only, so that no text can spell them.
         self._renamed: dict[tuple[str, ...], tuple[dict[str, str], Tokenizer]] = {}
         self._byte_level = isinstance(self._inner.decoder, tokenizers.decoders.ByteLevel)
@@ -98,6 +99,11 @@ class Tokenizer:
 
         They may be only a part of a character. A spare row has none.
         """
+        if token not in self._bytes:  # a stream asks for each several times
+            self._bytes[token] = self._spell(token)
+        return self._bytes[token]
+
+    def _spell(self, token: int) -> bytes:
         symbols: str = self._inner.id_to_token(token) or ""
         if self.is_fallback(token):
             return bytes.fromhex(symbols[3:5])

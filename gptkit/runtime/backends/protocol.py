@@ -48,7 +48,6 @@ class Draw(NamedTuple):
     """How the token at one position will be chosen."""
 
     temperature: float  # 0 is greedy
-    top_k: int
     noise: int  # which, with a token's id, gives its Gumbel noise
 
 
@@ -114,6 +113,7 @@ class Backend(ABC):
     ragged: bool  # feeds of any sizes share a pass, and may branch
     chunk: int  # tokens of a prompt that are worth one pass
     free_rows: int  # tokens that a pass runs in about the time of one
+    row_cost: float  # the share of that time which each further one takes
     draft_model: "Backend | None" = None  # a quicker copy, which guesses this one's tokens
 
     def __init__(self, bundle: Bundle, threads: int) -> None:

@@ -22,6 +22,12 @@ _STARTS, _BLOCK = 16, 8192
 # Noise is never below -3.61, and only lucky bits make it more than 4.27. So without them a token
 # this far behind the likeliest cannot win.
 _FAR_BEHIND, _LUCKY = 8, np.uint64(0.986 * 2**64)
+# SplitMix64's constants, as arrays: NumPy would convert a number anew for each token drawn.
+_STRIDE, _LAST_SHIFT = np.array(0x9E3779B97F4A7C15, np.uint64), np.array(31, np.uint64)
+_ROUNDS = [
+    (np.array(shift, np.uint64), np.array(factor, np.uint64))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+]
 
 
 class Sampler:
@@ -51,9 +57,9 @@ class Sampler:
         """What a drafter must know to foresee the token at `position`."""
         options = self._options
         if options.greedy:
-            return Draw(0.0, 0, 0)
+            return Draw(0.0, 0)
         temperature = max(options.temperature or 1.0, _COLDEST)
-        return Draw(temperature, self.top, int(self._noise(position)[0]))
+        return Draw(temperature, int(self._noise(position)[0]))
 
     def _noise(self, position: int) -> Array:
         return _starts(self._seed, position // _STARTS)[position % _STARTS]
@@ -109,12 +115,12 @@ def _starts(seed: int, part: int) -> list[Array]:
 def _bits(start: Array, tokens: Array) -> Array:
     """For just these tokens: SplitMix64 gives any place in its sequence directly."""
     bits = tokens.astype(np.uint64)
-    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits *= _STRIDE
     bits += start
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+    for shift, factor in _ROUNDS:
         bits ^= bits >> shift
-        bits *= np.uint64(factor)
-    bits ^= bits >> 31
+        bits *= factor
+    bits ^= bits >> _LAST_SHIFT
     return bits
 
 

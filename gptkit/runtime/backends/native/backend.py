@@ -18,7 +18,8 @@ from gptkit.runtime.backends.protocol import BLOCK, Backend
 class NativeBackend(Backend):
     name = "native"
     on_cpu = on_host = ragged = True
-    chunk, free_rows = PASS_ROWS, 6
+    chunk = PASS_ROWS
+    free_rows, row_cost = 3, 0.2
 
     def __init__(self, bundle: Bundle, threads: int, twin: bool = False) -> None:
         super().__init__(bundle, threads)

@@ -10,7 +10,7 @@ from gptkit.base.errors import GptkitError
 
 TILE, GROUP, PLANES = 16, 64, 4
 QUERIES, MAX_TOP, MAX_THREADS = 6, 320, 64
-MOST_REPEATS, GUESSES = 32, 6
+MOST_REPEATS, GUESSES = 32, 4
 
 NOT_BUILT = (
     "gptkit's own kernels were not built when it was installed. They need gcc or clang, on Linux "
@@ -71,7 +71,6 @@ class Race(ctypes.Structure):
         ("repeats", c_int64 * (2 * MOST_REPEATS)),
         ("repeat_count", c_int64),
         ("temperature", ctypes.c_double),
-        ("top_k", c_int64),
         ("noise", ctypes.c_uint64),
         ("guesses", c_int32 * GUESSES),
         ("chances", c_float * GUESSES),

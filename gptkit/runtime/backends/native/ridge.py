@@ -34,6 +34,6 @@ class RidgeRunner:
         machine.run(0, len(machine.program.instructions))
         race.repeat_count = count = min(len(repeats), c.MOST_REPEATS)
         race.repeats[: 2 * count] = [*islice(chain.from_iterable(repeats.items()), 2 * count)]
-        race.temperature, race.top_k, race.noise = draw
+        race.temperature, race.noise = draw
         found = self._guess(self._address)
         return Guess(race.guesses[:found], race.chances[:found], self._next.copy())

@@ -23,7 +23,8 @@ _TRIAL_TOKENS = 32
 
 
 class OrtBackend(Backend):
-    ragged, free_rows = False, 1
+    ragged = False
+    free_rows, row_cost = 1, 0.3
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ import heapq
 from typing import NamedTuple
 
 from gptkit.base.arrays import Array
-from gptkit.runtime.backends.protocol import Backend, Cache
+from gptkit.runtime.backends.protocol import Backend, Cache, Guess
 from gptkit.runtime.decoding.sampling import Sampler
 from gptkit.runtime.decoding.speculation.ngrams import Repeat, longest_repeat, repeats
 from gptkit.runtime.decoding.tree import Tree
@@ -13,10 +13,11 @@ MOST_GUESSES = 15
 
 # How often a repeat of each length goes on by one more token, in sampled text. The last holds for
 # all longer ones.
-_GOES_ON = (0.0, 0.2, 0.35, 0.5, 0.6, 0.67, 0.72, 0.76, 0.8, 0.83, 0.86, 0.88, 0.9, 0.92, 0.95)
-_LONG_REPEAT = 6  # the ridge has nothing to add to one of this length
-_FREE_CHANCE = 0.06  # even a free row takes a little time
-_BEST_CHANCE = 0.45  # what the ridge's best guess is expected to have, before it is asked
+_GOES_ON = (0.0, 0.13, 0.38, 0.45, 0.6, 0.66, 0.7, 0.73, 0.76, 0.8, 0.85, 0.88, 0.9, 0.92, 0.94, 0.98)
+_LONG_REPEAT = 5  # the ridge has nothing to add to one of this length
+_FREE_CHANCE = 0.08  # even a free row takes a little time
+_BEST_CHANCE = 0.3  # of the ridge's best guess, before it is asked, and less the cost of asking
+_MEMORY = 32  # guesses, over which the ridge's chances are checked against its hits
 
 
 class Room(NamedTuple):
@@ -28,11 +29,10 @@ class Room(NamedTuple):
     @classmethod
     def among(cls, count: int, backend: Backend) -> "Room | None":
         """For each of `count` sequences. None if no guess can pay."""
-        if not backend.ragged:  # a sequence with a draft would need a pass of its own
-            return cls(0, 0.35) if count == 1 else None
-        # A further row takes 1 / free_rows of a pass, in which each sequence gains a token or so.
-        least = 1.3 * count / backend.free_rows
-        return cls(backend.free_rows // count - 1, least) if least < 1 else None
+        if count > 1 and not backend.ragged:  # each draft would need a pass of its own
+            return None
+        least = count * backend.row_cost  # a row delays them all, and a hit serves only one
+        return cls(max(0, backend.free_rows // count - 1), least) if least < 1 else None
 
     def takes(self, chance: float, guesses: int) -> bool:
         """Whether one more is worth a row, after so many `guesses`."""
@@ -52,12 +52,16 @@ class Drafter:
 
     def __init__(self, cache: Cache, sampler: Sampler) -> None:
         self._cache, self._sampler = cache, sampler
+        # Options such as a penalty, which the ridge knows nothing of, make it overrate itself.
+        self._hits = self._expected = 3.0
+        self._last: tuple[int, int, float] | None = None  # a best guess: position, token, chance
 
     def draft(self, ids: list[int], state: Array | None, depth: int, room: Room) -> Tree:
         """The last of `ids`, and up to `depth` guesses in a row after it.
 
         `state` is what that last token was chosen from, if the cache can guess from it.
         """
+        self._check_last_guess(ids)
         tree = Tree()
         tree.add(-1, ids[-1:])
         if depth > 0:
@@ -68,27 +72,39 @@ class Drafter:
                 self._add_rivals(tree, ids, state, depth, room)
         return tree
 
+    def _check_last_guess(self, ids: list[int]) -> None:
+        if self._last and self._last[0] < len(ids):
+            position, token, chance = self._last
+            self._hits += (ids[position] == token) - self._hits / _MEMORY
+            self._expected += chance - self._expected / _MEMORY
+        self._last = None
+
     def _add_rivals(self, tree: Tree, ids: list[int], state: Array, depth: int, room: Room) -> None:
         """Grow the tree by the likeliest guess, for as long as that is worth a row."""
-        chances, states = [1.0], {-1: state}  # by node; each state chooses that node's children
+        trust = min(1.0, 1.2 * self._hits / self._expected)
+        chances = [1.0]  # by node
+        states = {-1: state}  # by node: what its children are chosen from
         heap = [_Candidate(-_BEST_CHANCE, 0)]
         while heap and len(tree) <= MOST_GUESSES:
             minus_chance, parent, token = heapq.heappop(heap)
             if not room.takes(-minus_chance, len(tree) - 1):
                 return
             if token >= 0:
+                node = tree.add(parent, [token])
                 chances.append(-minus_chance)
-                heapq.heappush(
-                    heap, _Candidate(minus_chance * _BEST_CHANCE, tree.add(parent, [token]))
-                )
+                heapq.heappush(heap, _Candidate(minus_chance * _BEST_CHANCE, node))
             elif len(path := tree.path(parent)) <= depth:
-                text = ids + path[1:]
-                sizes = {follower: repeat.size for follower, repeat in repeats(text).items()}
-                draw = self._sampler.draw(len(text))
-                guess = self._cache.guess(states[tree.parents[parent]], text[-1], sizes, draw)
+                guess = self._guess(ids + path[1:], states[tree.parents[parent]])
                 states[parent] = guess.state
                 for rival, chance in zip(guess.tokens, guess.chances, strict=True):
-                    heapq.heappush(heap, _Candidate(-chance * chances[parent], parent, rival))
+                    heapq.heappush(heap, _Candidate(-trust * chance * chances[parent], parent, rival))
+
+    def _guess(self, ids: list[int], state: Array) -> Guess:
+        sizes = {follower: repeat.size for follower, repeat in repeats(ids).items()}
+        guess = self._cache.guess(state, ids[-1], sizes, self._sampler.draw(len(ids)))
+        if self._last is None and guess.chances[0] > 0:  # and so is no NaN
+            self._last = len(ids), guess.tokens[0], guess.chances[0]
+        return guess
 
 
 def _worth_following(repeat: Repeat, room: Room) -> int:

@@ -4,6 +4,9 @@
 // sum runs in the order of the text, so a result does not depend on the rows that it is made with.
 #pragma once
 
+#ifndef NEAR
+#define NEAR 1
+#endif
 #ifndef NK
 #define NK TILE
 #endif
@@ -57,9 +60,7 @@ INLINE void score(int count, const Queries *queries, float scale) {
         UNROLLED for (int n = 0; n < count; n++) sums[n][0] = sums[n][1] = (floats){0};
         for (int i = 0; i < size; i++, keys += TILE, values += TILE) {
             prefetch(values);
-#ifndef NONEAR
-            prefetch((uintptr_t)keys + BLOCK_BYTES(size));
-#endif
+            prefetch((uintptr_t)keys + NEAR * BLOCK_BYTES(size));
             floats first = TO_FLOATS(WIDEN(keys)), second = TO_FLOATS(WIDEN(keys + LANES));
             UNROLLED for (int n = 0; n < count; n++) {
                 sums[n][0] += first * q[n][i];

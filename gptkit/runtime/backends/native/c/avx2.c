@@ -11,13 +11,7 @@ BEGIN_TARGET("avx2")
 #include "avx.h"
 
 #define KERNEL avx2_kernel
-#ifndef BB
-#define BB 6
-#endif
-#ifndef NB
-#define NB 6
-#endif
-enum { BYTE_BAND = BB, NIBBLE_BAND = NB };
+enum { BYTE_BAND = 6, NIBBLE_BAND = 4 };
 
 INLINE vector settle(vector sums, vector part) {
     return _mm256_add_epi32(sums, _mm256_madd_epi16(part, _mm256_set1_epi16(1)));
