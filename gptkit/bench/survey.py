@@ -43,7 +43,7 @@ def survey(bundle: Bundle | None) -> Survey:
     """Try every provider on `bundle`, or on a small random model that needs no download."""
     if bundle is None:
         with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            build_bundle(_random_checkpoint(), Path(folder), "fp32", twin=False)
+            build_bundle(_random_checkpoint(), Path(folder), "fp32", draft=False)
             return survey(Bundle(Path(folder)))
     threads = usable_cores()
     names = dict.fromkeys([*providers.table(), *providers.installed()])

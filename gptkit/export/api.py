@@ -48,7 +48,7 @@ def export_model(
         checkpoint = read_checkpoint(location, tokenizer)
         check_apart(destination, checkpoint.stamps)
         log.info("Exporting %s in %s.", checkpoint.source, precision)
-        build_bundle(checkpoint, folder, precision, twin=draft, ridge=draft)
+        build_bundle(checkpoint, folder, precision, draft)
         if verify:
             verify_bundle(folder, checkpoint)
     return destination

@@ -38,22 +38,19 @@ _TWIN = Recipe((32, 16), head_bits=4, compensate=False)  # quick, since its erro
 _RECIPES = {"int8": Recipe((32, 128)), "int4": Recipe((32, 128), block_bits=4)}
 
 
-def build_bundle(
-    checkpoint: Checkpoint, folder: Path, precision: str, twin: bool = True, ridge: bool = False
-) -> None:
+def build_bundle(checkpoint: Checkpoint, folder: Path, precision: str, draft: bool = True) -> None:
     """Write a whole bundle in the empty `folder`.
 
-    With `twin`, fp32 gets an int8 twin. With `ridge`, which takes longer, an integer model or a
-    twin gets a ridge.
+    With `draft`, fp32 gets an int8 twin, and that twin or an integer model gets a ridge.
     """
     writer, fidelity = BundleWriter(checkpoint, folder, precision), None
-    drafts = _gains_from_drafts(checkpoint.config)
+    draft = draft and _gains_from_drafts(checkpoint.config)
     if precision == "fp32":
-        _write_exact(writer, checkpoint, twin and drafts)
+        _write_exact(writer, checkpoint, draft)
     else:
         fidelity = _write_rounded(writer, checkpoint, folder / "fp32", precision)
     bundle = writer.seal(fidelity)
-    if ridge and drafts and (precision in _RECIPES or bundle.has_twin):
+    if draft and (precision in _RECIPES or bundle.has_twin):
         writer.write_ridge(_ridge(checkpoint, bundle))
         writer.seal(fidelity)
 
@@ -71,7 +68,7 @@ def _write_rounded(
 ) -> dict[str, Any]:
     """Returns the manifest's record of its fidelity."""
     config, weights = checkpoint.config, checkpoint.weights
-    build_bundle(checkpoint, scratch, "fp32", twin=False)
+    build_bundle(checkpoint, scratch, "fp32", draft=False)
     exact = Bundle(scratch)
     samples = _draw(exact, _CHECK_SAMPLES, seed=1)
     expected = _logits(exact, samples)
@@ -133,5 +130,4 @@ def _logits(bundle: Bundle, samples: Array) -> Array:
 
 
 def _backend(bundle: Bundle) -> Backend:
-    # Unpacked weights are read from the file, so they load at once and go when the backend does.
-    return on_cpu(bundle, usable_cores(), pack=False)
+    return on_cpu(bundle, usable_cores(), briefly=True)

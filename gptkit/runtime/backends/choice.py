@@ -3,7 +3,7 @@
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
 from gptkit.bundle import Bundle
-from gptkit.runtime.backends.native import library
+from gptkit.runtime.backends.native import kernels, library
 from gptkit.runtime.backends.native.backend import NativeBackend
 from gptkit.runtime.backends.protocol import Backend
 
@@ -24,20 +24,19 @@ def choose(bundle: Bundle, name: str, threads: int) -> Backend:
     """The back end for the provider called `name`, or for the best that works if it is `auto`."""
     if name == NATIVE:
         library.library()
-        return on_cpu(bundle, threads)
+        return _with_native(bundle, threads)
     if name != AUTO:
         return _on_ort(bundle, name, threads)
     name, reason = best(bundle, threads)
-    if name not in (NATIVE, CPU):
-        try:
-            backend = _on_ort(bundle, name, threads)
-        except GptkitError:  # the device has gone since the trial
-            name, reason = best(bundle, threads, again=True)
-        else:
-            log.info("Provider: %s (%s).", name, reason)
-            return backend
+    try:
+        backend = _for_auto(bundle, name, threads)
+    except GptkitError:
+        if name in (NATIVE, CPU):
+            raise
+        name, reason = best(bundle, threads, again=True)  # the device has gone since the trial
+        backend = _for_auto(bundle, name, threads)
     log.info("Provider: %s (%s).", name, reason)
-    return on_cpu(bundle, threads) if name in (NATIVE, CPU) else _on_ort(bundle, name, threads)
+    return backend
 
 
 def best(bundle: Bundle, threads: int, again: bool = False) -> tuple[str, str]:
@@ -46,21 +45,40 @@ def best(bundle: Bundle, threads: int, again: bool = False) -> tuple[str, str]:
         from gptkit.runtime.backends.ort import trial
 
         return trial.best(bundle, threads, again)
-    if library.is_built():
-        return NATIVE, f"gptkit's own kernels run {bundle.precision} fastest"
-    return CPU, "gptkit's own kernels were not built; `gptkit providers` says how to get them"
+    if obstacle := _why_not_native():
+        return CPU, obstacle
+    return NATIVE, f"gptkit's own kernels run {bundle.precision} fastest"
 
 
-def on_cpu(bundle: Bundle, threads: int, pack: bool = True) -> Backend:
-    """Integers on gptkit's own kernels, if they were built, and the rest on ONNX Runtime.
+def on_cpu(bundle: Bundle, threads: int, briefly: bool = False) -> Backend:
+    """The fastest back end that needs no accelerator.
 
-    Without `pack`, ONNX Runtime reads the weights from their file: slower to run, quicker to load.
+    One that is needed only `briefly` is quicker to start, and leaves nothing in the cache.
     """
-    if bundle.in_integers and library.is_built():
-        return NativeBackend(bundle, threads)
-    backend = _on_ort(bundle, CPU, threads, pack)
-    if bundle.has_twin and library.is_built():
-        backend.draft_model = NativeBackend(bundle, threads, twin=True)
+    if _why_not_native():
+        return _on_ort(bundle, CPU, threads, pack=not briefly)
+    return _with_native(bundle, threads, briefly)
+
+
+def _why_not_native() -> str | None:
+    if not library.is_built():
+        return "gptkit's own kernels were not built; `gptkit providers` says how to get them"
+    if not kernels.is_worth_running():
+        return "gptkit's own kernels need AVX2 or ARM's dot product to be fast"
+    return None
+
+
+def _for_auto(bundle: Bundle, name: str, threads: int) -> Backend:
+    return on_cpu(bundle, threads) if name in (NATIVE, CPU) else _on_ort(bundle, name, threads)
+
+
+def _with_native(bundle: Bundle, threads: int, briefly: bool = False) -> Backend:
+    """Integers on gptkit's own kernels, and floats on ONNX Runtime."""
+    if bundle.in_integers:
+        return NativeBackend(bundle, threads, keep=not briefly)
+    backend = _on_ort(bundle, CPU, threads, pack=not briefly)
+    if bundle.has_twin:
+        backend.draft_model = NativeBackend(bundle, threads, twin=True, keep=not briefly)
     return backend
 
 

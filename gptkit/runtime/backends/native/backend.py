@@ -11,7 +11,7 @@ from gptkit.runtime.backends.native.engine import Engine
 from gptkit.runtime.backends.native.library import MAX_THREADS, library
 from gptkit.runtime.backends.native.machine import Target
 from gptkit.runtime.backends.native.packing import BadTensor
-from gptkit.runtime.backends.native.store import packed_weights
+from gptkit.runtime.backends.native.store import kept_weights, weights_in_memory
 from gptkit.runtime.backends.protocol import BLOCK, Backend
 
 
@@ -21,9 +21,11 @@ class NativeBackend(Backend):
     chunk = PASS_ROWS
     free_rows, row_cost = 3, 0.2
 
-    def __init__(self, bundle: Bundle, threads: int, twin: bool = False) -> None:
+    def __init__(self, bundle: Bundle, threads: int, twin: bool = False, keep: bool = True) -> None:
+        """With `keep`, the packed weights go to the cache, for the next process to map."""
         super().__init__(bundle, threads)
         self.kernel, self._twin = kernels.chosen(), twin
+        self._weights = kept_weights if keep else weights_in_memory
         self._engine: Engine | None = None
         if not twin:  # which a short text never needs
             self._start()
@@ -41,7 +43,7 @@ class NativeBackend(Backend):
         tokens = max(1, self.bundle.tokenizer.size)
         target = Target(self.config, tokens, kernels.address(self.kernel) or 0, threads)
         try:
-            self._engine = Engine(target, packed_weights(self.bundle, self._twin))
+            self._engine = Engine(target, self._weights(self.bundle, self._twin))
         except BadTensor as error:
             raise damaged(self.bundle.folder, str(error)) from None
         return self._engine

@@ -44,6 +44,11 @@ def chosen() -> str:
     return next(name for name in NAMES if address(name) and agrees(name))
 
 
+def is_worth_running() -> bool:
+    """The scalar kernel is slower than ONNX Runtime, so it runs only where it is asked for."""
+    return bool(os.environ.get("GPTKIT_SIMD")) or chosen() != "scalar"
+
+
 @cache
 def agrees(name: str) -> bool:
     same = name == "scalar" or _trial(name) == _trial("scalar")

@@ -106,33 +106,45 @@ def _head(source: Source, config: Config) -> Tensors:
     width, vocab = config.n_embd, config.vocab_size
     mean, spread = (source.floats(f"{HEAD_INPUT}.{part}", width) for part in ("mean", "spread"))
     mean_row = source.floats(MEAN_ROW, width, 1).ravel()
-    if f"{HEAD}.zero" in source.names:  # a twin's has 4 bits, and its model's is at hand
-        table = source.floats(config.unembedding, vocab, width)
-        matrix, scale = _rounded_head(table, mean_row, spread)
-    else:
-        matrix = _by_output(source(f"{HEAD}.weight", "int8", width, vocab))
-        scale = source.floats(f"{HEAD}.scale", vocab)
+    tokens = round_up(vocab, TILE)
+    high = np.empty((PLANES, tokens // TILE, round_up(width, GROUP) // 32, 4 * TILE), np.uint8)
+    low = np.empty((vocab, round_up(width, 2 * GROUP) // 2), np.uint8)
+    scale = _zeros(tokens)
+    for start, rows, scales in _head_rows(source, config, mean_row, spread):
+        end = start + len(rows)
+        unsigned = rows.view(np.uint8) ^ 0x80
+        planes = _nibble_planes(_padded(unsigned >> 4, TILE, GROUP))
+        first, second = np.split(_padded(unsigned & 15, 1, 2 * GROUP), 2, axis=1)
+        high[:, start // TILE : round_up(end, TILE) // TILE] = planes
+        low[start:end], scale[start:end] = first | second << 4, scales
     yield from _standardiser(HEAD_INPUT, mean, spread)
     yield MEAN_ROW, mean_row
-    yield f"{HEAD}.scale", _padded(scale, TILE)
+    yield f"{HEAD}.scale", scale
     yield f"{HEAD}.bias", _padded(source.floats(f"{HEAD}.bias", vocab), TILE)
-    unsigned = matrix.view(np.uint8) ^ 0x80
-    yield f"{HEAD}.high", _nibble_planes(_padded(unsigned >> 4, TILE, GROUP))
-    first, second = np.split(_padded(unsigned & 15, 1, 2 * GROUP), 2, axis=1)
-    yield f"{HEAD}.low", first | second << 4
+    yield f"{HEAD}.high", high
+    yield f"{HEAD}.low", low
 
 
-def _rounded_head(table: Array, mean_row: Array, spread: Array) -> tuple[Array, Array]:
-    """int8 [vocab, width] and its scales, folded as `export/quantise.py` folds a head."""
-    hadamard = mixer(len(spread))
-    matrix, scale = np.empty(table.shape, np.int8), np.empty(len(table), np.float32)
-    for start in range(0, len(table), _TOKENS_AT_ONCE):
-        part = slice(start, start + _TOKENS_AT_ONCE)
-        rows = (table[part] - mean_row) * spread
+def _head_rows(
+    source: Source, config: Config, mean_row: Array, spread: Array
+) -> Iterator[tuple[int, Array, Array]]:
+    """A part of the vocabulary at a time: its first token, int8 [tokens, width], and scales."""
+    width, vocab = config.n_embd, config.vocab_size
+    starts = range(0, vocab, _TOKENS_AT_ONCE)
+    if f"{HEAD}.zero" not in source.names:
+        matrix = source(f"{HEAD}.weight", "int8", width, vocab)
+        scale = source.floats(f"{HEAD}.scale", vocab)
+        for start in starts:
+            part = slice(start, start + _TOKENS_AT_ONCE)
+            yield start, _by_output(matrix[:, part]), scale[part]
+        return
+    # A twin's head has 4 bits. Its model's own is at hand, to be folded as the quantiser would.
+    table, hadamard = source.floats(config.unembedding, vocab, width), mixer(width)
+    for start in starts:
+        rows = (table[start : start + _TOKENS_AT_ONCE] - mean_row) * spread
         rows = (rows.reshape(-1, len(hadamard)) @ hadamard).reshape(rows.shape)
-        scale[part] = np.maximum(np.abs(rows).max(1) / 127, 1e-30)
-        matrix[part] = np.rint(rows / scale[part, None])
-    return matrix, scale
+        scale = np.maximum(np.abs(rows).max(1) / 127, 1e-30)
+        yield start, np.rint(rows / scale[:, None]).astype(np.int8), scale
 
 
 def _embedding(source: Source, config: Config) -> Tensors:

@@ -14,13 +14,14 @@ from gptkit.bundle.layout import CONFIG
 from gptkit.bundle.weights_file import Index, write_weights
 from gptkit.files import cache
 from gptkit.files.atomic import WriteError, folder_made
+from gptkit.runtime.backends.native.machine import aligned
 from gptkit.runtime.backends.native.packing import RIDGE, Source, Tensors, packed_tensors
 
 _LAYOUT = 2
 _MOST_KEPT = 8  # each is as large as its model in int8
 
 
-def packed_weights(bundle: Bundle, twin: bool) -> Mapping[str, Array]:
+def kept_weights(bundle: Bundle, twin: bool) -> Mapping[str, Array]:
     manifest = bundle.manifest
     sources = {name: entry for name, entry in manifest.files.items() if name.endswith("_data")}
     key = cache.key_of("packed", _LAYOUT, twin, sources, manifest.files[CONFIG], manifest.tensors)
@@ -34,9 +35,17 @@ def packed_weights(bundle: Bundle, twin: bool) -> Mapping[str, Array]:
         mapped = _mapped(path, _version(path, index), index)
     except (WriteError, OSError, ValueError) as error:
         log.info("The packed weights stay in memory, since the cache cannot hold them. %s", error)
-        return {name: np.ascontiguousarray(tensor) for name, tensor in _packed(bundle, twin)}
+        return weights_in_memory(bundle, twin)
     cache.keep_newest(path, _MOST_KEPT)
     return mapped
+
+
+def weights_in_memory(bundle: Bundle, twin: bool) -> Mapping[str, Array]:
+    weights = {}
+    for name, tensor in _packed(bundle, twin):
+        weights[name] = aligned(tensor.shape, tensor.dtype.type)
+        weights[name][...] = tensor
+    return weights
 
 
 def _packed(bundle: Bundle, twin: bool) -> Tensors:

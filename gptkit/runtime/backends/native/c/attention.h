@@ -4,12 +4,6 @@
 // sum runs in the order of the text, so a result does not depend on the rows that it is made with.
 #pragma once
 
-#ifndef NEAR
-#define NEAR 1
-#endif
-#ifndef NK
-#define NK TILE
-#endif
 INLINE char *block_of(const Pass *pass, const Row *row, int layer, int head, int64_t block) {
     int64_t index = (layer * pass->key_heads + head) * row->blocks + block;
     return row->cache + (size_t)index * BLOCK_BYTES(pass->head_size);
@@ -60,11 +54,11 @@ INLINE void score(int count, const Queries *queries, float scale) {
         UNROLLED for (int n = 0; n < count; n++) sums[n][0] = sums[n][1] = (floats){0};
         for (int i = 0; i < size; i++, keys += TILE, values += TILE) {
             prefetch(values);
-            prefetch((uintptr_t)keys + NEAR * BLOCK_BYTES(size));
+            prefetch((uintptr_t)keys + BLOCK_BYTES(size));
             floats first = TO_FLOATS(WIDEN(keys)), second = TO_FLOATS(WIDEN(keys + LANES));
             UNROLLED for (int n = 0; n < count; n++) {
-                sums[n][0] += first * q[n][i];
-                sums[n][1] += second * q[n][i];
+                add_product(&sums[n][0], &first, q[n][i]);
+                add_product(&sums[n][1], &second, q[n][i]);
             }
         }
         prefetch(values);
@@ -120,13 +114,13 @@ INLINE void weigh(int count, const Queries *queries) {
             floats own[QUERIES][2];
             UNROLLED for (int n = 0; n < count; n++)
                 own[n][0] = sums[n][at], own[n][1] = sums[n][at + 1];
-            PRAGMA(GCC unroll 1) for (int i = 0; i < TILE; i++, next_keys += NK) {
+            PRAGMA(GCC unroll 1) for (int i = 0; i < TILE; i++, next_keys += TILE) {
                 prefetch(next_keys);
                 const int8_t *value = values + i * padded + at * LANES;
                 floats first = TO_FLOATS(WIDEN(value)), second = TO_FLOATS(WIDEN(value + LANES));
                 UNROLLED for (int n = 0; n < count; n++) {
-                    own[n][0] += first * weights[n][i];
-                    own[n][1] += second * weights[n][i];
+                    add_product(&own[n][0], &first, weights[n][i]);
+                    add_product(&own[n][1], &second, weights[n][i]);
                 }
             }
             UNROLLED for (int n = 0; n < count; n++)

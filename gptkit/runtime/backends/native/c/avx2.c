@@ -6,7 +6,8 @@
 #include <immintrin.h>
 #include <string.h>
 
-BEGIN_TARGET("avx2")
+BEGIN_TARGET("avx2,fma")
+#define FUSED_256
 #include "codes.h"
 #include "avx.h"
 

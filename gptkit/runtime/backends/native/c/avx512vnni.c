@@ -5,7 +5,8 @@
 #include <immintrin.h>
 #include <string.h>
 
-BEGIN_TARGET("avx2,avx512f,avx512bw,avx512vl,avx512vnni")
+BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512vl,avx512vnni")
+#define FUSED_256
 #include "codes.h"
 
 #define KERNEL avx512vnni_kernel

@@ -5,7 +5,8 @@
 #include <immintrin.h>
 #include <string.h>
 
-BEGIN_TARGET("avx2,avxvnni")
+BEGIN_TARGET("avx2,fma,avxvnni")
+#define FUSED_256
 #include "codes.h"
 #include "avx.h"
 

@@ -10,14 +10,18 @@
 #include <sys/auxv.h>
 #endif
 
+#if HAS_AVX2
+static int has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+#endif
+
 #if HAS_VNNI
 static int has_avx_vnni(void) { // which older compilers cannot ask for by name
     unsigned a, b, c, d;
-    return __builtin_cpu_supports("avx2") && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+    return has_avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
 }
 
 static int has_avx512_vnni(void) {
-    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+    return has_avx2() && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
            __builtin_cpu_supports("avx512vnni");
 }
 #endif
@@ -37,7 +41,7 @@ static int has_dot_product(void) {
 // The kernel of that name, if it was compiled and this CPU can run it.
 EXPORT const Kernel *gptkit_kernel(const char *name) {
 #if HAS_AVX2
-    if (!strcmp(name, "avx2") && __builtin_cpu_supports("avx2")) return &avx2_kernel;
+    if (!strcmp(name, "avx2") && has_avx2()) return &avx2_kernel;
 #endif
 #if HAS_VNNI
     if (!strcmp(name, "avxvnni") && has_avx_vnni()) return &avxvnni_kernel;

@@ -6,7 +6,6 @@
 
 #include <math.h>
 
-#include "vectors.h"
 #include "highest.h"
 
 enum { COMMON = 48, MOST_REPEATS = 32, GUESSES = 4 };
@@ -44,7 +43,7 @@ static int common_tokens(const Race *race, int64_t *tokens, float *scores) {
     for (int n = 0; n < count; n++) {
         tokens[n] = race->tokens[order[n]];
         scores[n] = race->logits[order[n]] - race->logits[order[0]];
-        total += exponential(scores[n]);
+        total += expf(scores[n]);
     }
     for (int n = 0; n < count; n++) scores[n] -= logf(total);
     return count;
@@ -63,11 +62,12 @@ EXPORT int gptkit_guess(Race *race) {
         scores[at] = scores[at] / 2 + FOR_REPEAT[MAX(MIN(size, 5), 1) - 1];
     }
     // Greedy text is easier to foresee than the same logits with no noise would suggest.
-    float total = exponential(race->temperature ? FOR_NONE : FOR_NONE - 1.5f);
+    float total = expf(race->temperature ? FOR_NONE : FOR_NONE - 1.5f);
     float weight = FOR_NOISE * (float)MIN(race->temperature, 100);
     for (int n = 0; n < count; n++) {
         if (weight) scores[n] += weight * gumbel(race->noise, tokens[n]);
-        total += exponential(scores[n]);
+        scores[n] = MIN(scores[n], 60); // which also hides a NaN
+        total += expf(scores[n]);
     }
 
     int guesses = MIN(GUESSES, count);
@@ -75,7 +75,7 @@ EXPORT int gptkit_guess(Race *race) {
     highest(scores, count, guesses, order);
     for (int n = 0; n < guesses; n++) {
         race->guesses[n] = (int32_t)tokens[order[n]];
-        race->chances[n] = exponential(scores[order[n]]) / total;
+        race->chances[n] = expf(scores[order[n]]) / total;
     }
     return guesses;
 }

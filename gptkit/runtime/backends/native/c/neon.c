@@ -10,6 +10,7 @@ BEGIN_TARGET("dotprod")
 #else
 BEGIN_TARGET("arch=armv8.2-a+dotprod")
 #endif
+#define FUSED_128
 #include "codes.h"
 
 #define KERNEL neon_kernel

@@ -9,7 +9,7 @@ static void token_row(const uint16_t *restrict halves, int width, float *restric
 }
 
 INLINE float gelu_tanh(float x) { // 0.5 + 0.5 tanh(u) is the sigmoid of 2u
-    return x / (1 + exponential(x * (-1.59576912f - 0.0713548163f * x * x)));
+    return x / (1 + exponential(x * FMA(x * x, -0.0713548163f, -1.59576912f)));
 }
 
 INLINE float gelu_erf(float x) { // Abramowitz and Stegun, 7.1.26

@@ -1,7 +1,7 @@
 // Floats that come out the same on every CPU.
 //
 // A loop that treats each element by itself gives the same bits however it is vectorised, as long
-// as no product is fused into a sum (-ffp-contract=off). A sum does not, so each is taken over
+// as products are fused only where the code says so (-ffp-contract=off). A sum does not, so each is taken over
 // eight lanes in a fixed order. Nothing calls the system's exp, which differs between systems.
 #pragma once
 
@@ -17,6 +17,22 @@ typedef int32_t ints __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 #define INTS(address) (*(ints *)(address))
 #define WIDEN(p) ((ints){(p)[0], (p)[1], (p)[2], (p)[3], (p)[4], (p)[5], (p)[6], (p)[7]})
 #define TO_FLOATS(v) __builtin_convertvector(v, floats)
+
+// A fused product is rounded once, and so is the same everywhere too. A compiler cannot be relied
+// on to find the vector instruction for it, so a kernel that has one names it.
+#define FMA __builtin_fmaf
+
+INLINE void add_product(floats *sums, const floats *v, float x) {
+#if defined(FUSED_256)
+    *sums = _mm256_fmadd_ps(*v, _mm256_set1_ps(x), *sums);
+#elif defined(FUSED_128)
+    float32x4_t *halves = (float32x4_t *)sums;
+    halves[0] = vfmaq_n_f32(halves[0], ((const float32x4_t *)v)[0], x);
+    halves[1] = vfmaq_n_f32(halves[1], ((const float32x4_t *)v)[1], x);
+#else
+    for (int lane = 0; lane < LANES; lane++) (*sums)[lane] = FMA((*v)[lane], x, (*sums)[lane]);
+#endif
+}
 
 // Inline `call` with `count` as the constant `n`, so that its sums can stay in registers.
 #define CASE_OF(value, n, call)                                                                    \
@@ -65,11 +81,10 @@ INLINE int32_t nearest(float x) { return (int32_t)(bits_of(x + ROUNDER) - bits_o
 // Within 3e-7 of the truth from -60 to 60. It stays there, clear of the slow denormal numbers.
 INLINE float exponential(float x) {
     x = float_of((bits_of(x) & 0x80000000) | MIN(bits_of(x) & 0x7fffffff, bits_of(60.0f)));
-    float shifted = x * 1.44269504f + ROUNDER;
-    float twos = shifted - ROUNDER;
-    float r = x - twos * 0.693359375f + twos * 2.12194440e-4f; // ln 2, in two parts
-    float tail = 0.49999231f + r * (0.16667114f + r * (0.04189012f + r * 0.00831253f));
-    return (1.0f + r + r * r * tail) * float_of((bits_of(shifted) + 127) << 23);
+    float shifted = FMA(x, 1.44269504f, ROUNDER), twos = shifted - ROUNDER;
+    float r = FMA(twos, 2.12194440e-4f, FMA(twos, -0.693359375f, x)); // ln 2, in two parts
+    float tail = FMA(FMA(0.00831253f, r, 0.04189012f), r * r, FMA(0.16667114f, r, 0.49999231f));
+    return FMA(r * r, tail, 1 + r) * float_of((bits_of(shifted) + 127) << 23);
 }
 
 INLINE float sum_lanes(const floats *v) {
