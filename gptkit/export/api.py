@@ -31,7 +31,7 @@ def export_model(
     bundle. `output` defaults to models/NAME, or models/NAME-PRECISION when not in fp32.
     `tokenizer` names one to use in place of the model's own. `verify` compares the bundle with
     transformers before keeping it. `force` replaces a bundle that is already there. `draft` adds
-    what guesses tokens to speed up decoding: the ridge, and for fp32 an int8 twin. `revision` is a
+    what guesses tokens to speed up decoding: an int8 twin for fp32, else a ridge. `revision` is a
     branch, tag or commit on the Hub, and `subfolder` is where the model lies within `model`.
     """
     check_choice("precision", precision, PRECISIONS)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gptkit.architecture.activations import FINAL
-from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
 from gptkit.base.progress import log, track
 from gptkit.bundle import Bundle
@@ -18,8 +17,7 @@ from gptkit.export.floats import Tensors, fp16_tensors, fp32_tensors, unquantise
 from gptkit.export.quantise import Recipe, quantised_tensors
 from gptkit.export.ridge import ridge_tensors
 from gptkit.export.writer import BundleWriter
-from gptkit.graphs.spec import can_fuse
-from gptkit.runtime.backends.choice import on_cpu
+from gptkit.runtime.backends.choice import NATIVE, on_cpu
 from gptkit.runtime.backends.protocol import Backend
 from gptkit.runtime.cores import usable_cores
 from gptkit.runtime.decoding.samples import sample_sequences, sample_windows
@@ -29,6 +27,7 @@ from gptkit.runtime.forward import read_prompts
 # A smaller model sits in the CPU's caches, where a twin is hardly faster than the model itself.
 MIN_WEIGHTS_FOR_TWIN = 20_000_000
 
+_MOST_WEIGHTS_TO_PACK = 200_000_000
 _CHECK_SAMPLES = (16, 32)  # count and length, drawn apart from those for calibration
 _RIDGE_LENGTH, _RIDGE_TOP_K = 86, 100
 _EXPECTED_KL = {"fp16": 0.001, "int8": 0.01, "int4": 0.15}
@@ -41,18 +40,21 @@ _RECIPES = {"int8": Recipe((32, 128)), "int4": Recipe((32, 128), block_bits=4)}
 def build_bundle(checkpoint: Checkpoint, folder: Path, precision: str, draft: bool = True) -> None:
     """Write a whole bundle in the empty `folder`.
 
-    With `draft`, fp32 gets an int8 twin, and that twin or an integer model gets a ridge.
+    With `draft` it gets what guesses its tokens: an int8 twin in fp32, and in integers a ridge.
     """
-    writer, fidelity = BundleWriter(checkpoint, folder, precision), None
-    draft = draft and _gains_from_drafts(checkpoint.config)
+    writer, config = BundleWriter(checkpoint, folder, precision), checkpoint.config
+    draft = draft and config.weight_count >= MIN_WEIGHTS_FOR_TWIN and config.n_positions > 2
     if precision == "fp32":
-        _write_exact(writer, checkpoint, draft)
-    else:
-        fidelity = _write_rounded(writer, checkpoint, folder / "fp32", precision)
-    bundle = writer.seal(fidelity)
-    if draft and (precision in _RECIPES or bundle.has_twin):
-        writer.write_ridge(_ridge(checkpoint, bundle))
-        writer.seal(fidelity)
+        _write_exact(writer, checkpoint, twin=draft)
+        writer.seal()
+        return
+    samples, expected = _write_rounded(writer, checkpoint, folder / "fp32", precision)
+    backend = on_cpu(writer.seal(), usable_cores(), briefly=True)
+    fidelity = _measure(backend, samples, expected)
+    if draft and backend.name == NATIVE:  # no other back end runs a ridge
+        writer.write_ridge(_ridge(checkpoint, backend))
+    del backend  # which may hold the files open
+    writer.seal(fidelity)
 
 
 def _write_exact(writer: BundleWriter, checkpoint: Checkpoint, twin: bool) -> None:
@@ -60,54 +62,54 @@ def _write_exact(writer: BundleWriter, checkpoint: Checkpoint, twin: bool) -> No
     count = len(config.weight_shapes()) + len(ROTARY) * bool(config.rotary)
     writer.write_model(track(fp32_tensors(config, checkpoint.weights), "Writing", count))
     if twin:
-        writer.write_twin(_quantised(checkpoint, writer.seal(), _TWIN))
+        text = _draw(on_cpu(writer.seal(), usable_cores(), briefly=True), _TWIN.samples, seed=0)
+        writer.write_twin(_quantised(checkpoint, text, _TWIN))
 
 
 def _write_rounded(
     writer: BundleWriter, checkpoint: Checkpoint, scratch: Path, precision: str
-) -> dict[str, Any]:
-    """Returns the manifest's record of its fidelity."""
+) -> tuple[Array, Array]:
+    """Returns samples on which to measure it, and their logits in fp32."""
     config, weights = checkpoint.config, checkpoint.weights
     build_bundle(checkpoint, scratch, "fp32", draft=False)
-    exact = Bundle(scratch)
+    # Packed, the weights sample a third faster, and take their size again in memory.
+    briefly = precision == "fp16" or config.weight_count > _MOST_WEIGHTS_TO_PACK
+    exact = on_cpu(Bundle(scratch), usable_cores(), briefly)
     samples = _draw(exact, _CHECK_SAMPLES, seed=1)
     expected = _logits(exact, samples)
     if precision == "fp16":
-        writer.write_model(fp16_tensors(config, weights))
+        tensors = fp16_tensors(config, weights)
     else:
-        quantised = _quantised(checkpoint, exact, _RECIPES[precision])
-        writer.write_model(chain(unquantised_tensors(config, weights), quantised))
+        recipe = _RECIPES[precision]
+        quantised = _quantised(checkpoint, _draw(exact, recipe.samples, seed=0), recipe)
+        tensors = chain(unquantised_tensors(config, weights), quantised)
+    del exact
     shutil.rmtree(scratch)
-    return _measure(writer.seal(), samples, expected)
+    writer.write_model(tensors)
+    return samples, expected
 
 
-def _gains_from_drafts(config: Config) -> bool:
-    large = config.weight_count >= MIN_WEIGHTS_FOR_TWIN and config.n_positions > 2
-    return large and can_fuse(config)
-
-
-def _ridge(checkpoint: Checkpoint, bundle: Bundle) -> Tensors:
-    backend = _backend(bundle)
-    backend = backend.draft_model or backend
-    count = min(-(-bundle.config.n_embd // 4), 256)  # about ten tokens for each of its inputs
-    length = min(_RIDGE_LENGTH, bundle.config.n_positions)
+def _ridge(checkpoint: Checkpoint, backend: Backend) -> Tensors:
+    config = checkpoint.config
+    count = min(-(-config.n_embd // 6), 256)  # about seven tokens for each of its inputs
+    length = min(_RIDGE_LENGTH, config.n_positions)
     rows = sample_sequences(backend, count, length, seed=2, top_k=_RIDGE_TOP_K, capture=[FINAL])
     ids = np.array([row.ids for row in rows])
     states = np.array([row.captured.named()[FINAL] for row in rows])
     return ridge_tensors(checkpoint.config, checkpoint.weights, ids, states)
 
 
-def _quantised(checkpoint: Checkpoint, exact: Bundle, recipe: Recipe) -> Tensors:
-    tokens = _draw(exact, recipe.samples, seed=0).ravel()
+def _quantised(checkpoint: Checkpoint, samples: Array, recipe: Recipe) -> Tensors:
+    tokens = samples.ravel()
     # Joined to fill the context: the last positions have inputs of their own, which would clip.
-    length = min(exact.config.n_positions, len(tokens))
+    length = min(checkpoint.config.n_positions, len(tokens))
     windows = tokens[: len(tokens) // length * length].reshape(-1, length)
     return quantised_tensors(checkpoint.config, checkpoint.weights, recipe, windows)
 
 
-def _measure(bundle: Bundle, samples: Array, expected: Array) -> dict[str, Any]:
-    """The manifest's record of how far `bundle` is from fp32."""
-    found = compare(expected, _logits(bundle, samples))
+def _measure(backend: Backend, samples: Array, expected: Array) -> dict[str, Any]:
+    """The manifest's record of how far a bundle is from fp32."""
+    bundle, found = backend.bundle, compare(expected, _logits(backend, samples))
     log.info("Against fp32: KL %.2g, same top token %.1f%%.", found.kl, 100 * found.top1)
     if not found.kl <= _EXPECTED_KL[bundle.precision]:
         log.warning(
@@ -118,16 +120,12 @@ def _measure(bundle: Bundle, samples: Array, expected: Array) -> dict[str, Any]:
     return {"kl": found.kl, "top1": found.top1, "tokens": samples.size, "text": "own samples"}
 
 
-def _draw(bundle: Bundle, samples: tuple[int, int], seed: int) -> Array:
+def _draw(backend: Backend, samples: tuple[int, int], seed: int) -> Array:
     count, length = samples
-    return sample_windows(_backend(bundle), count, min(length, bundle.config.n_positions), seed)
+    return sample_windows(backend, count, min(length, backend.config.n_positions), seed)
 
 
-def _logits(bundle: Bundle, samples: Array) -> Array:
+def _logits(backend: Backend, samples: Array) -> Array:
     """[samples.size, vocab]"""
-    outputs = dict(read_prompts(_backend(bundle), samples.tolist(), logits=samples.shape[1]))
+    outputs = dict(read_prompts(backend, samples.tolist(), logits=samples.shape[1]))
     return np.concatenate([outputs[n].logits for n in range(len(samples))])
-
-
-def _backend(bundle: Bundle) -> Backend:
-    return on_cpu(bundle, usable_cores(), briefly=True)

@@ -23,14 +23,15 @@ def error_feedback(samples: Array) -> Array:
 
     From inputs [samples, inputs], the upper Cholesky factor of their inverse covariance.
     """
-    from scipy.linalg import cholesky, lapack
+    from scipy.linalg import blas, cholesky, lapack
 
-    covariance = samples.T @ samples
+    # Factoring it in reverse order gives the inverse's factor without forming the inverse.
+    # Every matrix lies by columns, as LAPACK wants it, so that none is transposed on the way.
+    covariance = blas.ssyrk(1.0, samples[:, ::-1].copy().T, lower=1)
     diagonal = np.diag_indices_from(covariance)
     covariance[diagonal] += _DAMPING * covariance[diagonal].mean() + 1e-6
-    # Factoring it in reverse order gives the inverse's factor without forming the inverse.
-    factor = cholesky(covariance[::-1, ::-1], lower=True, check_finite=False)
-    return np.ascontiguousarray(lapack.strtri(factor, lower=1)[0][::-1, ::-1])
+    factor = cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
+    return np.asfortranarray(lapack.strtri(factor, lower=1, overwrite_c=1)[0][::-1, ::-1])
 
 
 def round_int8(matrix: Array, feedback: Array | None) -> Rounded:

@@ -3,6 +3,9 @@
 import logging
 import subprocess
 import sys
+from functools import cache
+from itertools import product
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ import torch
 import gptkit
 from gptkit.export import build, quantise
 from gptkit.graphs.spec import Form
+from gptkit.runtime.backends.native.cache import NativeCache
 from gptkit.runtime.fidelity import compare
 from tests import texts
 from tests.graphs import in_form
@@ -93,24 +97,52 @@ def test_the_logits_keep_their_offset(tmp_path, precision):
     assert offset_error(out, reference.lm_head.weight.data.numpy().T) < 0.02
 
 
+@pytest.fixture(scope="module")
+def rounded_gpt2(gpt2, tmp_path_factory):
+    """Real GPT-2 in a lower precision. Each would draw the same samples, so they are drawn once."""
+    samples, draw = {}, build._draw
+
+    def draw_once(backend, size, seed):
+        if (size, seed) not in samples:
+            samples[size, seed] = draw(backend, size, seed)
+        return samples[size, seed]
+
+    @cache
+    def export(precision):
+        folder = tmp_path_factory.mktemp(precision) / "bundle"
+        with mock.patch.object(build, "_draw", draw_once):
+            options = {"precision": precision, "draft": precision == "int8"}
+            return gptkit.export_model(gpt2.bundle.folder, folder, **options)
+
+    return export
+
+
+def test_real_gpt2_in_int8_gives_the_same_text_in_fewer_passes(rounded_gpt2, monkeypatch):
+    fast, plain = (gptkit.load(rounded_gpt2("int8"), speculate=x) for x in (True, False))
+    prompts = ["The harbour was quiet, and", "The council voted to", "To install it,", "I never"]
+    options = {"temperature": 0.8, "top_k": 40, "seed": 0, "max_new_tokens": 64, "ignore_eos": True}
+    # With log-probabilities it reads the whole head, and here in a batch.
+    expected = plain.generate_batch(prompts, logprobs=0, **options)
+    passes, feed = [], NativeCache.feed
+    monkeypatch.setattr(NativeCache, "feed", lambda *both: passes.append(1) or feed(*both))
+    assert [fast.generate(prompt, **options) for prompt in prompts] == expected
+    assert len(passes) < 4 * 64 / 1.25
+
+
 @pytest.mark.parametrize(
     ("precision", "kl", "top1", "drift"),
     [
         ("int8", 0.004, 0.96, 0.2),
+        ("int4", 0.06, 0.85, 0.5),
         pytest.param("fp16", 0.001, 0.98, 0.02, marks=pytest.mark.slow),
-        pytest.param("int4", 0.06, 0.85, 0.5, marks=pytest.mark.slow),
     ],
 )
-def test_real_gpt2_stays_faithful_on_prose_and_code(
-    gpt2, tmp_path, monkeypatch, precision, kl, top1, drift
-):
-    bundle = gptkit.export_model(
-        gpt2.bundle.folder, tmp_path / "b", precision=precision, draft=False
-    )
-    for text in (texts.prose(), texts.code()):
-        model = gptkit.load(bundle)
-        ids = gpt2.encode(text)[:1024]
-        exact, out = gpt2.forward(ids).logits, model.forward(ids)
+def test_real_gpt2_stays_faithful_on_prose_and_code(gpt2, rounded_gpt2, precision, kl, top1, drift):
+    models = [gptkit.load(rounded_gpt2(precision), provider=name) for name in ("auto", "cpu")]
+    windows = [gpt2.encode(text)[:1024] for text in (texts.prose(), texts.code())]
+    truths = [(ids, gpt2.forward(ids).logits) for ids in windows]
+    for (ids, exact), model in product(truths, models):
+        out = model.forward(ids)
         found = compare(exact, out.logits)
         assert found.kl <= kl
         assert found.top1 >= top1

@@ -7,11 +7,11 @@ from gptkit.runtime.decoding.speculation.drafter import Drafter, Room
 from gptkit.runtime.decoding.speculation.ngrams import longest_repeat
 from gptkit.runtime.decoding.tree import Tree
 
-_LONGEST = 15
+_LONGEST = 23  # with the token before them, whole tiles of ONNX Runtime's six rows
 _SURE_REPEAT = 12  # what followed one this long is not worth asking the draft model about
 
 # int8 moves logits by about this much. After a closer call, further guesses are likely wasted.
-_CLOSE_CALL = 0.1
+_CLOSE_CALL = 0.05
 
 # A draft model must win back its loading, and its prefill of the text so far.
 _LEAST_TOKENS, _PREFILL_PER_TOKEN = 8, 16

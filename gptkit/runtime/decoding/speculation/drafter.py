@@ -13,7 +13,24 @@ MOST_GUESSES = 15
 
 # How often a repeat of each length goes on by one more token, in sampled text. The last holds for
 # all longer ones.
-_GOES_ON = (0.0, 0.13, 0.38, 0.45, 0.6, 0.66, 0.7, 0.73, 0.76, 0.8, 0.85, 0.88, 0.9, 0.92, 0.94, 0.98)
+_GOES_ON = (
+    0.0,
+    0.13,
+    0.38,
+    0.45,
+    0.6,
+    0.66,
+    0.7,
+    0.73,
+    0.76,
+    0.8,
+    0.85,
+    0.88,
+    0.9,
+    0.92,
+    0.94,
+    0.98,
+)
 _LONG_REPEAT = 5  # the ridge has nothing to add to one of this length
 _FREE_CHANCE = 0.08  # even a free row takes a little time
 _BEST_CHANCE = 0.3  # of the ridge's best guess, before it is asked, and less the cost of asking
@@ -97,7 +114,9 @@ class Drafter:
                 guess = self._guess(ids + path[1:], states[tree.parents[parent]])
                 states[parent] = guess.state
                 for rival, chance in zip(guess.tokens, guess.chances, strict=True):
-                    heapq.heappush(heap, _Candidate(-trust * chance * chances[parent], parent, rival))
+                    heapq.heappush(
+                        heap, _Candidate(-trust * chance * chances[parent], parent, rival)
+                    )
 
     def _guess(self, ids: list[int], state: Array) -> Guess:
         sizes = {follower: repeat.size for follower, repeat in repeats(ids).items()}

@@ -9,52 +9,62 @@ from scipy.stats import chisquare
 
 import gptkit
 from gptkit.export import build
-from gptkit.graphs.integer_kernels import IntegerKernels
-from gptkit.runtime.backends.ort.passes import Passes
-from gptkit.runtime.decoding import drafts, guesses
-from gptkit.runtime.decoding.sequence import Sequence
+from gptkit.runtime.backends.native.cache import NativeCache
+from gptkit.runtime.backends.ort.cache import OrtCache
+from gptkit.runtime.decoding.running import Running
+from gptkit.runtime.decoding.speculation import drafter
+from gptkit.runtime.decoding.tree import Tree
 from tests.tiny import relative_error, run
 
 PROMPTS = ["Rain", "abcabcabcabc", "x" * 130]
+# The precision, whether the embedding is tied, and the provider.
+KINDS = [
+    ("fp32", True, "auto"),
+    ("fp32", False, "cpu"),
+    ("int8", True, "auto"),
+    ("int4", False, "auto"),
+]
 
 
-def unrounded_product(self, name, x, bias, inputs):
-    """int8 weights on float inputs.
-
-    Passes of different sizes differ in a float's last digit, which on some CPUs moves an input
-    across a rounding step. That is no doing of speculation's.
-    """
-    g = self.g
-    product = g.op("MatMul", x, g.cast(g.weight(f"{name}.weight"), np.float32))
-    product = g.op("Mul", product, g.weight(f"{name}.scale"))
-    return g.op("Add", product, bias) if bias else product
-
-
-@pytest.fixture(scope="module", params=[("fp32", True), ("fp32", False), ("int8", True)])
+@pytest.fixture(scope="module", params=KINDS, ids=str)
 def pair(request, make_tiny):
-    """A model that speculates, and the same one without. The fp32 one has a twin."""
-    precision, tied = request.param
+    """A model that speculates, and the same one without. It has a twin or a ridge."""
+    precision, tied, provider = request.param
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(build, "MIN_WEIGHTS_FOR_TWIN", 0)
-        if precision == "int8":  # the bundle ships the graph that is written now
-            patch.setattr(IntegerKernels, "_product", unrounded_product)
         made = make_tiny(precision, tie_word_embeddings=tied)
-    assert made.model.bundle.has_twin == (precision == "fp32")
-    return made.model, gptkit.load(made.bundle, provider="cpu", threads=1, speculate=False)
+    assert made.model.bundle.has_twin if precision == "fp32" else made.model.bundle.has_ridge
+    return [
+        gptkit.load(made.bundle, provider=provider, threads=1, speculate=x) for x in (True, False)
+    ]
 
 
 @pytest.fixture
 def passes(monkeypatch):
-    """Counts the passes of the model, and of its twin."""
-    counts, run = Counter(), Passes.run
+    """Counts the passes of a model in floats, and of one in integers."""
+    counts = Counter()
 
-    def counted(self, feeds):
-        if self._decoding:  # and not the trial of kernels
-            counts["twin" if self._storage.backend.is_twin else "model"] += 1
-        return run(self, feeds)
+    def count(kind, name):
+        def counted(self, feeds, feed=kind.feed):
+            counts[name(self)] += 1
+            return feed(self, feeds)
 
-    monkeypatch.setattr(Passes, "run", counted)
+        monkeypatch.setattr(kind, "feed", counted)
+
+    count(OrtCache, lambda cache: "twin" if cache._sessions.twin else "model")
+    count(NativeCache, lambda _: "twin")
     return counts
+
+
+@pytest.fixture
+def many_guesses(monkeypatch):
+    """A random model's guesses are poor, so they would be few."""
+    monkeypatch.setattr(drafter.Room, "takes", lambda _, chance, guesses: guesses < 12)
+
+
+@pytest.fixture(scope="module")
+def gpt2(gpt2_bundle):
+    return gptkit.load(gpt2_bundle)
 
 
 @pytest.mark.parametrize(
@@ -67,16 +77,28 @@ def passes(monkeypatch):
     ],
 )
 @pytest.mark.parametrize("prompt", PROMPTS)
-def test_the_same_text_states_and_stream(pair, prompt, options, monkeypatch):
-    monkeypatch.setattr(guesses, "_COST", -1)  # so that the ridge never gives up
+def test_the_same_text_states_and_stream(pair, prompt, options, many_guesses):
     fast, plain = pair
     options = options | {"max_new_tokens": 60, "hidden_states": True}
     free = plain.generate(prompt, **options)
     for stop in ([], [free.text[len(free.text) // 2 :][:2]]):
         expected, found = (model.generate(prompt, stop=stop, **options) for model in (plain, fast))
         assert found == expected
-        assert relative_error(found.hidden_states, expected.hidden_states) < 1e-5
+        error = relative_error(found.hidden_states, expected.hidden_states)
+        assert error == 0 if fast.provider == "native" else error < 1e-5
         assert "".join(p.text for p in fast.stream(prompt, stop=stop, **options)) == expected.text
+
+
+def test_drafts_in_a_batch_and_past_the_context_change_nothing(pair, many_guesses):
+    options = {"max_new_tokens": 60, "top_k": 3, "seed": 0, "overflow": "slide", "ignore_eos": True}
+    found, expected = (model.generate_batch(PROMPTS, **options) for model in pair)
+    assert found == expected
+
+
+def test_rivals_save_passes(pair, many_guesses, passes):
+    fast, _ = pair
+    fast.generate("Rain", max_new_tokens=100, top_k=3, seed=0, ignore_eos=True)
+    assert passes["twin" if fast.provider == "native" else "model"] < 90
 
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 0.8, "top_k": 40, "seed": 0}])
@@ -97,7 +119,7 @@ def test_the_twin_takes_a_short_repeat_in_one_pass(gpt2, passes):
 
 
 def test_a_short_completion_does_not_load_the_twin(gpt2_bundle, passes):
-    gptkit.load(gpt2_bundle, provider="cpu").generate("Rain", max_new_tokens=6)
+    gptkit.load(gpt2_bundle).generate("Rain", max_new_tokens=6)
     assert list(passes.values()) == [6]
 
 
@@ -111,16 +133,18 @@ def test_a_twin_that_guesses_badly_drafts_less(pair, passes, monkeypatch):
     assert passes["twin"] < 200
 
 
-def accept_any_likely_guess(row, logits, draft):
+def accept_any_likely_guess(running, tree, output):
     """A plausible rule, and a wrong one: it favours the draft."""
-    for scores, guess in zip(logits, [*draft, None], strict=True):
+    seq, path = running.seq, [0]
+    for scores, guess in zip(output.logits, [*tree.tokens[1:], None], strict=True):
         likely = guess in np.argsort(-scores)[:2]
-        row.take(guess if likely else row.sampler(scores, row.ids), scores)
-        if row.finish_reason or not likely:
-            return
+        seq.take(guess if likely else seq.sampler(scores, seq.ids), scores)
+        if seq.finish_reason or not likely:
+            return path
+        path.append(len(path))
 
 
-@pytest.mark.parametrize("rule", [Sequence.advance, accept_any_likely_guess])
+@pytest.mark.parametrize("rule", [Running._take_draft, accept_any_likely_guess])
 def test_drafted_samples_have_the_models_distribution(tiny, monkeypatch, rule):
     """Three tokens are drawn. The second has a draft that is the same whatever the seed."""
     start = tiny.model.generate("Rain", max_new_tokens=1).token_ids
@@ -137,8 +161,14 @@ def test_drafted_samples_have_the_models_distribution(tiny, monkeypatch, rule):
             (*ids, token): p * q for ids, p in expected.items() for token, q in odds([*ids]).items()
         }
     draft = list(odds(start))[:1]
-    monkeypatch.setattr(drafts.Drafter, "propose", lambda _, ids: draft * (len(ids) == 5))
-    monkeypatch.setattr(Sequence, "advance", rule)
+
+    def fixed(_, ids, *__):
+        tree = Tree()
+        tree.add(-1, ids[-1:] + draft * (len(ids) == 5))
+        return tree
+
+    monkeypatch.setattr(drafter.Drafter, "draft", fixed)
+    monkeypatch.setattr(Running, "_take_draft", rule)
     options = {"max_new_tokens": 3, "temperature": temperature, "top_k": 2, "ignore_eos": True}
     seen = Counter(
         tuple(tiny.model.generate(prompt, seed=seed, **options).token_ids) for seed in range(600)
