@@ -4,7 +4,8 @@ A choice only loses probability with each token, so what has been read of it is 
 Only those that may still win are read to their end, which keeps a long list cheap.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -25,8 +26,8 @@ Tokens = tuple[int, ...]
 class Choices:
     """One sequence's search. `read` takes logits, and `next_tree` says which are needed."""
 
-    def __init__(self, texts: Sequence[str], options: Options, tokenizer: Tokenizer) -> None:
-        self.choices = list(dict.fromkeys(_tokens_of(text, tokenizer) for text in texts))
+    def __init__(self, texts: tuple[str, ...], options: Options, tokenizer: Tokenizer) -> None:
+        self.choices = _encoded(texts, tokenizer)
         self.rank = 0  # with beams, the place in the order of probability that is sought
         self.winner: Tokens | None = None
         self._options, self._size = options, tokenizer.size
@@ -94,6 +95,11 @@ class Choices:
             passed: list[int] = self._sampler.candidates(self._bounds)[0].tolist()
             return passed
         return []
+
+
+@lru_cache(4)  # each sample of a prompt has the same ones
+def _encoded(texts: tuple[str, ...], tokenizer: Tokenizer) -> list[Tokens]:
+    return list(dict.fromkeys(_tokens_of(text, tokenizer) for text in texts))
 
 
 def _tokens_of(text: str, tokenizer: Tokenizer) -> Tokens:

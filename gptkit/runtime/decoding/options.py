@@ -125,7 +125,7 @@ class Options:
         return pattern_of(self.schema, self.regex, self.choices)
 
     @cached_property
-    def whole_texts(self) -> list[str] | None:
+    def whole_texts(self) -> tuple[str, ...] | None:
         """The texts of `choices`, or of a schema that only lists them."""
         return whole_texts(self.pattern)
 

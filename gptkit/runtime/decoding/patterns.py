@@ -7,6 +7,8 @@ from typing import NamedTuple
 from gptkit.base.defaults import MAX_GRAMMAR_CHARS
 from gptkit.base.errors import GptkitError
 
+MAX_CHOICES = 20_000
+
 _ANNOTATIONS = {"$schema", "$id", "$comment", "title", "description", "default", "examples"}
 _TYPES: dict[type, tuple[str, ...]] = {
     str: ("string",),
@@ -37,15 +39,18 @@ def pattern_of(schema: object, regex: object, choices: object) -> Pattern | None
     return None if regex is None else _bounded("regex", regex)
 
 
-def whole_texts(pattern: Pattern | None) -> list[str] | None:
+def whole_texts(pattern: Pattern | None) -> tuple[str, ...] | None:
     """Every text that fits, if the pattern does no more than list them."""
     if pattern is None or pattern.option == "regex":
         return None
     given = json.loads(pattern.text)
-    if pattern.option == "choices":
-        return list(given)
-    values = _listed_values(given)
-    return [json.dumps(value, ensure_ascii=False) for value in values] if values else None
+    if pattern.option == "schema":
+        given = [json.dumps(value, ensure_ascii=False) for value in _listed_values(given) or ()]
+    if len(given) > MAX_CHOICES:
+        raise GptkitError(
+            f"The {pattern.option} may list at most {MAX_CHOICES:,} texts. For more, give a regex."
+        )
+    return tuple(given) or None
 
 
 def _listed_values(schema: object) -> list[object] | None:

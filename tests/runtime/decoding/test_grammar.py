@@ -102,6 +102,7 @@ def test_a_pattern_that_nothing_matches_says_so(tiny):
         {"regex": "\ud800"},
         {"choices": "yes"},
         {"choices": []},
+        {"choices": ["a"] * 20_001},
         {"choices": ["a", 1]},
     ],
 )

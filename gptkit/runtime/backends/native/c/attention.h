@@ -142,6 +142,13 @@ static void run_queries(const Step *step, const Queries *queries, int count) {
     }
 }
 
+static int has_state(const Pass *pass, int first, int end) {
+    int any = 0;
+    for (int n = 0; n < pass->counts[STATE_ROWS]; n++)
+        any |= (pass->states[n] >= first) & (pass->states[n] < end);
+    return any;
+}
+
 // A task is one key head, for a few rows of one sequence. It is named by the first of them.
 static void attend(const Step *step, int task, int thread) {
     const Pass *pass = step->pass;
@@ -152,6 +159,7 @@ static void attend(const Step *step, int task, int thread) {
     if (!opens && first % most) return;
     int end = first + 1;
     while (end < total && end % most && rows[end].cache == rows[first].cache) end++;
+    if (step->end->operation == GATHER && !has_state(pass, first, end)) return; // in the last block
 
     const Instruction *in = step->first, *last = step->end - 1;
     Queries queries = {.blocks = block_of(pass, rows + first, in->size, key_head, 0), .size = size};
