@@ -65,6 +65,14 @@ def test_activations_show_an_edit(client):
     np.testing.assert_allclose(change, [[0] * 32, [0] * 32, range(32)], atol=1e-4)
 
 
+def test_an_edit_may_choose_neurons(client):
+    name = "blocks.1.mlp.hook_post"
+    edits = [{"name": name, "value": 50, "neurons": [3, -1]}]
+    answer = client.ok("/v1/activations", prompt="abc", capture=name, edits=edits)
+    found = np.array(answer["activations"][name]["data"])
+    assert np.argwhere(found == 50).tolist() == [[t, n] for t in range(3) for n in (3, 127)]
+
+
 def test_tokenising_goes_there_and_back_beyond_the_context(client):
     text = "naïve 🙂\n" * 50
     answer = client.ok("/tokenize", prompt=text, add_special_tokens=False)
