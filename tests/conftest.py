@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from filelock import FileLock
 
 import gptkit
 from gptkit.base.defaults import DEFAULT_MODEL
+from gptkit.runtime.backends.native import library
 
 WORKER = os.environ.get("PYTEST_XDIST_WORKER")  # gw0, gw1 and so on, in a parallel run
 
@@ -20,6 +22,10 @@ def pytest_configure():
     if WORKER and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, [cores[int(WORKER[2:]) % len(cores)]])
+
+
+def _missing(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,6 +69,26 @@ def each_family(request, make_tiny, tiny):
 
 
 @pytest.fixture(scope="session")
+def native_kernels():
+    if not library.is_built():
+        _missing(library.NOT_BUILT)
+
+
+@pytest.fixture(scope="session")
+def odd_model(native_kernels, tmp_path_factory):
+    """A model of `tests/odd.py` by its name, on the native provider."""
+    from tests import odd
+
+    @cache
+    def make(name):
+        reference, checkpoint, bundle = odd.export(name, tmp_path_factory.mktemp(name))
+        model = gptkit.load(bundle, provider="native", threads=1, prefix_cache=0)
+        return Tiny(reference, checkpoint, bundle, model)
+
+    return make
+
+
+@pytest.fixture(scope="session")
 def gpt2_bundle(tmp_path_factory):
     """Real GPT-2 in fp32. Set GPTKIT_TEST_GPT2 to a bundle to skip the export."""
     if ready := os.environ.get("GPTKIT_TEST_GPT2"):
@@ -99,8 +125,7 @@ def browser():
     from benchmarks.machine import chromium
 
     if not chromium():
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("These tests need Chromium. Install it, or set GPTKIT_TEST_CHROMIUM to its path.")
+        _missing("These tests need Chromium. Install it, or set GPTKIT_TEST_CHROMIUM to its path.")
     # Playwright runs an event loop in this thread, so it must not outlive the module.
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium())

@@ -44,6 +44,15 @@ def make_model(seed=0, family="gpt2", **settings):
     return model.eval()
 
 
+def add_spike(llama):
+    """Only the start token has channel 0, which one gated neuron reads."""
+    embedding, block = llama.model.embed_tokens.weight.data, llama.model.layers[0]
+    embedding[:, 0], embedding[VOCAB - 1, 0] = 0, 1
+    block.self_attn.o_proj.weight.data[0] = 0
+    block.mlp.gate_proj.weight.data[5, 0] = block.mlp.up_proj.weight.data[5, 0] = 100
+    block.mlp.down_proj.weight.data[:, 5] *= 1e-5
+
+
 def save(model, folder, **options):
     """Write a checkpoint folder, as `save_pretrained` does."""
     model.save_pretrained(folder, **options)
