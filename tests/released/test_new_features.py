@@ -27,12 +27,13 @@ def reference():
 
 
 @pytest.mark.parametrize("precision", ERROR)
-def test_capture_and_patch(reference, precision):
+@pytest.mark.parametrize("provider", ["auto", "cpu"])
+def test_capture_and_patch(reference, precision, provider):
     def edit(name, x):
         if name == Z:
             x[-5:, 1] = 3
 
-    model = gptkit.load(FILES / precision, provider="cpu", threads=1)
+    model = gptkit.load(FILES / precision, provider=provider, threads=1)
     out = model.forward(IDS, capture="*", edits=[gptkit.Patch(Z, 3, range(-5, 0), heads=1)])
     logits, found = run_hooked(reference, IDS, edit)
     assert relative_error(out.logits, logits) < ERROR[precision]

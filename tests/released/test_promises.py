@@ -6,6 +6,7 @@ any threshold of size that chooses how a model runs must be lowered here.
 
 import json
 import shutil
+import statistics
 import sys
 
 import numpy as np
@@ -20,15 +21,20 @@ from tests.tiny import relative_error
 # Another CPU or kernel sums in another order, which moves some inputs across a rounding step.
 ERROR = {"fp32": 1e-5, "fp16": 3e-3, "int8": 0.02, "int4": 0.02}
 
-# The integers of format 1 are kept, but their inputs are now rounded as those of format 2 are.
-ROUNDED_ANEW = [pytest.param(format_1, name, id=f"1-{name}") for name in ("int8", "int4")]
-UNCHANGED = [
-    *(pytest.param(format_1, name, id=f"1-{name}") for name in ("fp32", "fp16")),
-    *(pytest.param(format_2, name, id=f"2-{name}") for name in format_2.BUNDLES),
-]
+FLOATS = [(program, name) for program in (format_1, format_2) for name in ("fp32", "fp16")]
+INTEGERS_1 = [(format_1, name) for name in ("int8", "int4")]
+INTEGERS_2 = [(format_2, name) for name in ("int8", "int4", "llama-int8")]
+ALL = FLOATS + INTEGERS_1 + INTEGERS_2
 
 each_release = pytest.mark.parametrize("program", [format_1, format_2], ids=["1", "2"])
-each_provider = pytest.mark.parametrize("settings", [{}, {"provider": "cpu"}], ids=["auto", "cpu"])
+
+
+def on(provider, bundles):
+    numbers = {format_1: 1, format_2: 2}
+    return [
+        pytest.param(program, name, provider, id=f"{provider}-{numbers[program]}-{name}")
+        for program, name in bundles
+    ]
 
 
 @pytest.fixture(autouse=True)
@@ -40,10 +46,11 @@ def recorded(program, key):
     return json.loads((program.FILES / "outputs.json").read_bytes())[key]
 
 
-@pytest.mark.parametrize(("program", "name"), UNCHANGED)
-@each_provider
-def test_a_bundle_gives_the_results_that_it_gave(program, name, settings):
-    model = gptkit.load(program.FILES / name, **settings)
+@pytest.mark.parametrize(
+    ("program", "name", "provider"), on("auto", FLOATS) + on("cpu", FLOATS + INTEGERS_2)
+)
+def test_a_bundle_gives_the_results_that_it_gave(program, name, provider):
+    model = gptkit.load(program.FILES / name, provider=provider)
     found, precision = program.results(model), model.bundle.precision
     with np.load(program.FILES / f"{name}.npz") as expected:
         for key in expected:
@@ -53,30 +60,48 @@ def test_a_bundle_gives_the_results_that_it_gave(program, name, settings):
                 assert found[key] == expected[key].tolist(), key
 
 
-@pytest.mark.parametrize(("program", "name"), ROUNDED_ANEW)
-@each_provider
-def test_a_bundle_that_is_rounded_anew_stays_as_close_to_fp32(program, name, settings):
-    found = program.results(gptkit.load(program.FILES / name, **settings))
+def errors_now_over_then(program, name, provider):
+    """For each result of an integer bundle, with errors measured from the fp32 model's."""
+    found = program.results(gptkit.load(program.FILES / name, provider=provider))
     with (
         np.load(program.FILES / f"{name}.npz") as old,
-        np.load(program.FILES / "fp32.npz") as exact,
+        np.load(program.FILES / f"{name[: -len('int8')]}fp32.npz") as exact,
     ):
-        for key in (key for key in exact if not key.endswith("_ids")):
-            now, then = (relative_error(results[key], exact[key]) for results in (found, old))
-            assert now < 1.25 * then, key
+        return {
+            key: relative_error(found[key], exact[key]) / relative_error(old[key], exact[key])
+            for key in exact
+            if not key.endswith("_ids")
+        }
 
 
-@pytest.mark.parametrize(("program", "name"), UNCHANGED + ROUNDED_ANEW)
-@each_provider
-def test_the_command_speculates_to_the_models_own_text(cli, program, name, settings):
-    flags = [f"--{option}={value}" for option, value in settings.items()]
+@pytest.mark.parametrize(("program", "name", "provider"), on("cpu", INTEGERS_1))
+def test_a_bundle_that_is_rounded_anew_stays_as_close_to_fp32(program, name, provider):
+    """The integers of format 1 are kept, but their inputs are rounded as those of format 2 are."""
+    ratios = errors_now_over_then(program, name, provider)
+    assert max(ratios.values()) < 1.25, ratios
+
+
+@pytest.mark.parametrize(("program", "name", "provider"), on("native", INTEGERS_1 + INTEGERS_2))
+def test_so_does_each_on_the_native_kernels(program, name, provider, native_kernels):
+    """They share none of a release's rounding, so a result of a few tokens is mostly luck.
+
+    Between the two releases, the error of one such result differs by a factor of 1.6.
+    """
+    ratios = errors_now_over_then(program, name, provider)
+    assert statistics.geometric_mean(ratios.values()) < 1.05, ratios
+    assert max(ratios.values()) < 1.5, ratios
+
+
+@pytest.mark.parametrize(("program", "name", "provider"), on("auto", ALL) + on("cpu", ALL))
+def test_the_command_speculates_to_the_models_own_text(cli, program, name, provider):
+    flags = [] if provider == "auto" else ["--provider", provider]
     folder = program.FILES / name
     done = cli("generate", TEXT, "-m", folder, "-n", 36, "--ignore-eos", "--json", *flags)
     assert done.exit_code == 0, done.stderr
     new = json.loads(done.stdout)["token_ids"]
     assert len(new) == 36
 
-    model = gptkit.load(folder, **settings)
+    model = gptkit.load(folder, provider=provider)
     logits = model.forward(model.encode(TEXT) + new[:-1]).logits[-len(new) :]
     behind = logits.max(-1) - logits[np.arange(len(new)), new]
     assert behind.max() <= ERROR[model.bundle.precision] * np.abs(logits).max()

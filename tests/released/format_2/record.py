@@ -26,20 +26,22 @@ TEMPLATE = (
 
 
 def spiking_llama(folder):
-    """Only the start token has channel 0, which one gated neuron reads."""
     sizes = {"num_hidden_layers": 2, "max_position_embeddings": 64}
     model = tiny.make_model(family="llama", tie_word_embeddings=False, **sizes)
-    embedding, block = model.model.embed_tokens.weight.data, model.model.layers[0]
-    embedding[:, 0], embedding[256, 0] = 0, 1
-    block.self_attn.o_proj.weight.data[0] = 0
-    block.mlp.gate_proj.weight.data[5, 0] = block.mlp.up_proj.weight.data[5, 0] = 100
-    block.mlp.down_proj.weight.data[:, 5] *= 1e-5
+    tiny.add_spike(model)
     tiny.save(model, folder)
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     return folder
 
 
+def record_exact_llama(scratch):
+    """Only the results are kept, as the truth for the int8 bundle."""
+    bundle = gptkit.export_model(spiking_llama(scratch / "exact"), scratch / "llama-fp32")
+    np.savez_compressed(program.FILES / "llama-fp32.npz", **program.results(gptkit.load(bundle)))
+
+
 def record(scratch):
+    record_exact_llama(scratch)
     gpt2 = tiny.save(tiny.make_model(n_layer=2, n_positions=64, n_inner=64), scratch / "tiny")
     for name in program.BUNDLES:
         family, _, precision = name.rpartition("-")
