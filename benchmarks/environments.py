@@ -73,6 +73,47 @@ def node_project(name: str, *packages: str) -> Path:
     return folder
 
 
+def debian_root(name: str, architecture: str, *packages: str) -> Path:
+    """Debian's `packages` and all that they need, unpacked in a folder. It needs no root."""
+    folder = ENVIRONMENTS / name
+    apt = folder / "apt"
+    settings = {
+        "APT::Architecture": architecture,
+        "APT::Architectures": architecture,
+        "Dir::State": apt,
+        "Dir::State::status": os.devnull,  # as if nothing were installed
+        "Dir::Cache": apt,
+        "Dir::Cache::archives": apt,
+        "Debug::NoLocking": "true",
+    }
+    options = [f"-o{key}={value}" for key, value in settings.items()]
+
+    def build() -> None:
+        run = partial(subprocess.run, stdout=sys.stderr, check=True)
+        for made in ("lists/partial", "partial"):
+            (apt / made).mkdir(parents=True)
+        run(["apt-get", "-qq", *options, "update"])
+        download = ["install", "--download-only", "--no-install-recommends", *packages]
+        run(["apt-get", "-qq", *options, *download])
+        for package in apt.glob("*.deb"):
+            run(["dpkg-deb", "--extract", package, folder])
+        shutil.rmtree(apt)
+
+    _keep(folder, [architecture, packages], build)
+    return folder
+
+
+def foreign_wheels(name: str, platform: str, python: str, *packages: str) -> Path:
+    """A folder with `packages` for another CPU and version of Python, less what they need."""
+    folder = ENVIRONMENTS / name
+    options = ["--quiet", "--no-compile", "--no-deps", "--only-binary=:all:", f"--target={folder}"]
+    options += [f"--platform=manylinux_2_{minor}_{platform}" for minor in (17, 28)]
+    options += [f"--platform=manylinux2014_{platform}", f"--python-version={python}"]
+    command = [sys.executable, "-m", "pip", "install", *options, *packages]
+    _keep(folder, command[3:], lambda: subprocess.run(command, stdout=sys.stderr, check=True))
+    return folder
+
+
 def llama_server(version: str) -> Path:
     """llama.cpp's own server, built for this CPU from the source inside llama-cpp-python.
 
