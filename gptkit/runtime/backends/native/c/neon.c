@@ -26,8 +26,10 @@ INLINE vector high_nibbles(vector v) { return (vector)vshrq_n_u8((uint8x16_t)v, 
 INLINE vector settle(vector sums, vector part) { return vaddq_s32(sums, part); }
 INLINE int32_t total(vector v) { return vaddvq_s32(v); }
 
+// Older versions of clang declare `vdotq_s32` only if the whole file may use it.
 INLINE vector add_bytes(vector sums, vector codes, vector weights) {
-    return vdotq_s32(sums, (int8x16_t)codes, (int8x16_t)weights);
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(codes), "w"(weights));
+    return sums;
 }
 
 INLINE vector add_nibbles(vector part, vector nibbles, vector codes) {
