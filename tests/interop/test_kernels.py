@@ -72,9 +72,9 @@ def test_a_kernel_that_a_cpu_runs_wrongly_gives_way_to_the_next(emulated, odd_mo
 # What `gptkit_kernel` asks of the CPU for each file, and an instruction that the file must use.
 # Every CPU with AVX2 has POPCNT, which compilers take for granted.
 ALLOWED = {
-    "avx2.c": ("+popcnt+avx2", r"vpmaddubsw .*ymm"),
-    "avxvnni.c": ("+popcnt+avx2+avx_vnni", r"\{vex\} vpdpbusd .*ymm"),
-    "avx512vnni.c": ("+popcnt+avx512bw+avx512vl+avx512_vnni", r"vpdpbusd .*zmm"),
+    "avx2.c": ("+popcnt+avx2+fma", r"vpmaddubsw .*ymm"),
+    "avxvnni.c": ("+popcnt+avx2+fma+avx_vnni", r"\{vex\} vpdpbusd .*ymm"),
+    "avx512vnni.c": ("+popcnt+avx2+fma+avx512bw+avx512vl+avx512_vnni", r"vpdpbusd .*zmm"),
 }
 
 
@@ -88,7 +88,6 @@ def test_a_file_uses_only_the_instructions_that_the_cpu_is_asked_for(file, tmp_p
     subprocess.run(["gcc", *flags, "-c", source, "-o", built], check=True)
     code = subprocess.check_output(["objdump", "--disassemble", built], text=True)
     assert re.search(telltale, code)
-    assert not re.search(r"vfn?m(add|sub)", code)  # which round otherwise
 
 
 def test_clang(odd_model, tmp_path):

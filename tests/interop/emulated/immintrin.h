@@ -15,6 +15,13 @@
 
 #define _mm256_dpbusd_avx_epi32 _mm256_dpbusd_epi32
 
+// SIMDe's own rounds twice.
+#undef _mm256_fmadd_ps
+static inline __m256 _mm256_fmadd_ps(__m256 a, __m256 b, __m256 c) {
+    for (int n = 0; n < 8; n++) c[n] = __builtin_fmaf(a[n], b[n], c[n]);
+    return c;
+}
+
 // With FAULTY_CPU set, this one is a little off. Old versions of SIMDe lack it.
 #undef _mm512_reduce_add_epi32
 static inline int32_t _mm512_reduce_add_epi32(__m512i v) {

@@ -129,7 +129,7 @@ def test_a_damaged_twin_is_refused_too(odd_model, tmp_path):
     copy.manifest["tensors"]["twin"]["h.0.mlp.c_fc.weight"][3][0] -= 1
     with pytest.raises(GptkitError, match="is damaged"):
         copy.run()
-        gptkit.load(copy.folder).backend.draft_model.cache()
+        gptkit.load(copy.folder, provider="native").backend.draft_model.cache()
 
 
 def rewrite_memo(change):
@@ -159,20 +159,20 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damaged_packed_weights_are_packed_again(odd_model, home, damage):
     odd = odd_model("gpt2-int8")
-    gptkit.load(odd.bundle)
+    gptkit.load(odd.bundle, provider="native")
     [packed] = (home / cache.PACKED).iterdir()
     whole = packed.read_bytes()
     DAMAGE[damage](packed, home / cache.MEMOS / f"{packed.stem}.json")
-    assert digest(gptkit.load(odd.bundle, threads=1)) == digest(odd.model)
+    assert digest(gptkit.load(odd.bundle, provider="native", threads=1)) == digest(odd.model)
     assert packed.read_bytes() == whole
 
 
 def test_sound_ones_are_packed_once_and_outlive_their_file(odd_model, home):
     odd = odd_model("gpt2-int8")
-    gptkit.load(odd.bundle)
+    gptkit.load(odd.bundle, provider="native")
     [packed] = (home / cache.PACKED).iterdir()
     written = packed.stat().st_ino, packed.stat().st_mtime_ns
-    model = gptkit.load(odd.bundle, threads=1)
+    model = gptkit.load(odd.bundle, provider="native", threads=1)
     assert (packed.stat().st_ino, packed.stat().st_mtime_ns) == written
     shutil.rmtree(home)
     assert digest(model) == digest(odd.model)
@@ -180,7 +180,7 @@ def test_sound_ones_are_packed_once_and_outlive_their_file(odd_model, home):
 
 def test_a_cache_that_cannot_be_written_is_done_without(odd, home):
     home.write_text("A file is in its way, which stops even root.")
-    assert digest(gptkit.load(odd.bundle, threads=2)) == digest(odd.model)
+    assert digest(gptkit.load(odd.bundle, provider="native", threads=2)) == digest(odd.model)
 
 
 @pytest.mark.parametrize(
@@ -207,10 +207,10 @@ def test_an_instruction_set_that_is_unknown_or_absent(odd_model, monkeypatch):
     bundle = odd_model("gpt2-int8").bundle
     monkeypatch.setenv("GPTKIT_SIMD", "sse9")
     with pytest.raises(GptkitError, match=r"GPTKIT_SIMD .*avx2"):
-        gptkit.load(bundle)
+        gptkit.load(bundle, provider="native")
     monkeypatch.setenv("GPTKIT_SIMD", "avx2" if kernels.address("neon") else "neon")
     with pytest.raises(GptkitError, match=r"this machine has only .*scalar"):
-        gptkit.load(bundle)
+        gptkit.load(bundle, provider="native")
     assert gptkit.load(bundle, provider="cpu").provider == "cpu"
 
 
@@ -237,8 +237,9 @@ def test_a_kernel_that_disagrees_is_not_used(odd_model, request, monkeypatch, ca
         pytest.skip("this machine has only the plain kernel")
     request.getfixturevalue("faulty_kernels")
     monkeypatch.delenv("GPTKIT_SIMD", raising=False)
-    assert gptkit.load(odd.bundle).backend.kernel == "scalar"
+    assert gptkit.load(odd.bundle, provider="native").backend.kernel == "scalar"
+    assert gptkit.load(odd.bundle).provider == "cpu"  # which is faster than the plain kernel
     assert f"The {best} kernel disagrees" in caplog.text
     monkeypatch.setenv("GPTKIT_SIMD", best)
     with pytest.raises(GptkitError, match="gives wrong results"):
-        gptkit.load(odd.bundle)
+        gptkit.load(odd.bundle, provider="native")

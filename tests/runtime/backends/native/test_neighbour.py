@@ -25,7 +25,9 @@ def test_the_workers(odd_model, name):
 
 def test_python_threads_share_models_and_the_workers(odd_model):
     odds = list(map(odd_model, INTEGERS))
-    models = [gptkit.load(odd.bundle, threads=2 + n % 2) for n, odd in enumerate(odds)]
+    models = [
+        gptkit.load(odd.bundle, provider="native", threads=2 + n % 2) for n, odd in enumerate(odds)
+    ]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(digest, models * 3)) == [digest(odd.model) for odd in odds] * 3
 

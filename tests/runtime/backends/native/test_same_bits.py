@@ -153,7 +153,7 @@ def test_so_it_does_among_the_tokens_of_real_gpt2(gpt2, top):
 
 @pytest.mark.parametrize("threads", [2, 3])
 def test_threads(odd, threads):
-    assert digest(gptkit.load(odd.bundle, threads=threads)) == digest(odd.model)
+    assert digest(gptkit.load(odd.bundle, provider="native", threads=threads)) == digest(odd.model)
 
 
 @pytest.mark.parametrize("name", kernels.NAMES)
@@ -161,7 +161,7 @@ def test_instruction_sets(odd, name, monkeypatch):
     if not kernels.address(name):
         pytest.skip(f"this machine has no {name}")
     monkeypatch.setenv("GPTKIT_SIMD", name)
-    model = gptkit.load(odd.bundle, threads=1)
+    model = gptkit.load(odd.bundle, provider="native", threads=1)
     assert model.backend.kernel == name
     assert digest(model) == digest(odd.model)
 
@@ -175,10 +175,10 @@ def test_a_seed_gives_one_text_however_it_is_run(odd, options, monkeypatch):
 
     options = options | {"max_new_tokens": 40, "ignore_eos": True}
     prompts = [IDS[:9] * 5, IDS[:9] * 4 + IDS[20:50], IDS[:2]]
-    plain = gptkit.load(odd.bundle, threads=1, speculate=False, prefix_cache=0)
+    plain = gptkit.load(odd.bundle, provider="native", threads=1, speculate=False, prefix_cache=0)
     expected = [written(plain.generate(ids, seed=n, **options)) for n, ids in enumerate(prompts)]
 
-    model, feeds = gptkit.load(odd.bundle, threads=1), []
+    model, feeds = gptkit.load(odd.bundle, provider="native", threads=1), []
     kind = type(model.backend.cache())
     feed = kind.feed
     monkeypatch.setattr(kind, "feed", lambda self, own: feeds.extend(own) or feed(self, own))
