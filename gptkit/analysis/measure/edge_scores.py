@@ -34,6 +34,13 @@ class Scores:
     spread: Array | None  # their standard deviation, if there are several
     senders: Array  # [pairs, senders]: the sum of each one's edges
 
+    @property
+    def error(self) -> float:
+        """That of the integral, as a share of the effect. With steps enough, the edges that leave
+        the embeddings add up to each pair's whole effect."""
+        effects = self.clean - self.corrupted
+        return float(np.abs(self.senders[:, 0] - effects).sum() / np.abs(effects).sum())
+
 
 def score_edges(network: Network, graph: EdgeGraph, task: EncodedTask, steps: int) -> Scores:
     """`network` must be ungrouped."""

@@ -31,6 +31,7 @@ DEFAULT_STEPS = 5
 ENOUGH = 0.8  # of the effect, for a circuit whose size is not given
 HELD_OUT, LEAST_TO_HOLD_OUT = 0.25, 16  # by default: this share, of at least so many pairs
 _HEADS_NOTED = 12
+_ROUGH = 0.5  # of the effect, as the error of the scores
 _UNTESTED = (
     f" To test it on others, give --test-pairs, or {LEAST_TO_HOLD_OUT} pairs or more that do not "
     "repeat each other's prompts."
@@ -222,7 +223,7 @@ def circuit(
     source = asked.provenance("circuit", model, loaded, hold_out=hold_out, **options)
     return Circuit(
         **source,
-        notes=_notes(checks, sizes, size, by_head.mean(0)),
+        notes=_notes(checks, sizes, size, by_head.mean(0)) + _on_steps(scores),
         edges=[_edge(graph, scores, effect, flat) for flat in order[:size]],
         sizes=sizes,
         head_scores_by_pair=by_head,
@@ -290,6 +291,14 @@ def _notes(checks: list[_Check], sizes: list[int], size: int, heads: Array) -> t
         cautions = test.cautions(tested.clean, tested.corrupted)
         notes += [f"In the test pairs: {note}" for note in cautions if note not in task.notes]
     return tuple(notes)
+
+
+def _on_steps(scores: Scores) -> tuple[str, ...]:
+    note = (
+        f"The scores are rough: they miss a pair's effect by {scores.error:.0%} on average. More "
+        "--steps refine them. The share that is kept is measured, not estimated."
+    )
+    return (note,) if scores.error > _ROUGH else ()
 
 
 def _finders(count: int) -> str:

@@ -110,7 +110,14 @@ def test_test_pairs_are_patched_with_the_edges_that_others_found(each_family, to
 def test_with_many_steps_all_of_the_effect_leaves_the_embeddings(tiny):
     result = analysis.circuit("abcd", "aXcd", tiny.model, answer="y", foil="n", edges=262, steps=60)
     total = sum(edge.score for edge in result.edges if edge.sender == "embeddings")
-    assert total == pytest.approx(1, abs=0.01)
+    assert total == pytest.approx(1, abs=0.01) and "rough" not in result.notes[-1]
+
+
+def test_scores_that_do_not_add_up_to_the_effect_are_called_rough(tiny, monkeypatch):
+    monkeypatch.setattr("gptkit.analysis.studies.circuit._ROUGH", 0.01)
+    result = analysis.circuit("abcd", "aXcd", tiny.model, answer="y", foil="n", edges=262, steps=1)
+    total = sum(edge.score for edge in result.edges if edge.sender == "embeddings")
+    assert f"miss a pair's effect by {abs(total - 1):.0%}" in result.notes[-1]
 
 
 def test_by_default_the_circuit_is_the_first_that_keeps_enough(tiny):
