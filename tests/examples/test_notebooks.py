@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -35,6 +36,25 @@ def test_the_tour(gpt2_bundle, tmp_path):
     assert len(pages) == 7
 
 
+def test_number_is_probed_removed_and_traced(gpt2_bundle, tmp_path):
+    printed, [page] = run_without_torch("agreement.ipynb", gpt2_bundle, tmp_path)
+    right = re.search("after each block: (.*)", printed)[1].split()
+    assert right[:2] == ["4"] * 2 and right[8:] == ["8"] * 4
+
+    texts = re.findall(r" \|(.*)", printed)
+    verbs = [re.findall(r"\b(?:is|are|was|were)\b", text) for text in texts]
+    plural = [[], ["are"], ["are"], ["were"]]
+    assert verbs == [*plural, [], ["is"], ["is"], ["was"], *plural]
+
+    kept = re.search(
+        r"strongest 500 of .* keeps (\d+)% ± \d+% on 4 held-out pairs, and (\d+)%", page
+    )
+    assert [int(share) for share in kept.groups()] == pytest.approx([85, 87], abs=2)
+    assert "The scores are rough" in page
+    assert "MLP 10, MLP 11, head 10.9, MLP 9, head 7.4" in printed
+
+
+@pytest.mark.slow
 def test_the_circuit_holds_the_published_heads(gpt2_bundle, tmp_path):
     printed, (_, paths, _) = run_without_torch("circuit.ipynb", gpt2_bundle, tmp_path)
     rows = [re.findall(r"<td[^>]*>(.*?)</td>", row) for row in re.findall("<tr><td.*", paths)]
