@@ -13,7 +13,7 @@ import numpy as np
 from gptkit.analysis import cost
 from gptkit.analysis.answers import HOW_TO_WRITE_A_SET, Answers, TokenSet, as_typed, read_tokens
 from gptkit.analysis.labels import shorten, token_label, token_labels
-from gptkit.analysis.measure.metric import LogitDifference, Metric, ProbabilityDifference
+from gptkit.analysis.metric import LogitDifference, Metric, ProbabilityDifference
 from gptkit.analysis.origin import ModelLike, Origin, inputs_of
 from gptkit.analysis.pairs import (
     MAX_PROMPTS,

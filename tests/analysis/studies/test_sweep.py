@@ -6,7 +6,8 @@ import torch
 
 from benchmarks.inside import ioi
 from gptkit import GptkitError, analysis
-from gptkit.analysis.measure import metric, patching, recording
+from gptkit.analysis import metric
+from gptkit.analysis.measure import patching, recording
 from tests.edges import (
     CLEAN,
     CORRUPTED,
