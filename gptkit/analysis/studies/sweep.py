@@ -145,11 +145,15 @@ class Sweep(GridResult):
     def _numbers(self) -> dict[str, Any]:
         deviations, corrupted = self.spread, self.each.corrupted
         metric = self.metric.replace(" ", "_")
+        task = self._task
+        if self._is_live and not self.ablate:  # one pair, which needs no lists
+            task = task | {name: task[name][0] for name in ("clean_ids", "corrupted_ids")}
+            task |= {"answer": task["answers"][0], "foil": task["foils"][0]}
         return {
             "target": self.target,
             "ablate": self.ablate,
             "to": self.to,
-            **self._task,
+            **task,
             **({"tokens": self.tokens} if self.tokens else {}),
             f"clean_{metric}": self.clean,
             f"corrupted_{metric}": self.corrupted,

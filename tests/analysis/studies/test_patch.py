@@ -21,7 +21,7 @@ def with_hooks(reference, clean, corrupted, answer, foil, cells):
 def check_every_cell(tiny, clean, corrupted):
     result = analysis.patch(clean, corrupted, tiny.model, answer="y", foil="n")
     assert result.patched.shape == (tiny.model.config.n_layer + 1, len(clean))
-    ids = map(tiny.model.encode, (clean, corrupted))
+    ids = [result.to_dict()[side] for side in ("clean_ids", "corrupted_ids")]
     cells = np.ndindex(result.patched.shape)
     expected = with_hooks(tiny.reference, *ids, *tiny.model.encode("yn"), cells)
     np.testing.assert_allclose(result.patched.ravel(), expected, atol=2e-4)
@@ -58,7 +58,7 @@ def test_the_share_runs_from_the_corrupted_prompt_to_the_clean_one(tiny):
 
 def test_gpt2_moves_the_name_to_the_last_position_in_layers_7_to_9(gpt2, gpt2_reference):
     result = analysis.patch(CLEAN, CORRUPTED, gpt2)
-    assert [result.to_dict()[side] for side in ("answers", "foils")] == [["␣Mary"], ["␣John"]]
+    assert [result.to_dict()[side] for side in ("answer", "foil")] == ["␣Mary", "␣John"]
     name, last = result.recovered[:, 9], result.recovered[:, -1]
     assert name[:8].min() > 0.85 and name[9:].max() < 0.2
     assert last[:8].max() < 0.05 and last[9:].min() > 0.75
