@@ -140,7 +140,7 @@ class Circuit(Result):
             "sizes": self.sizes,
             **{name: np.array(getattr(self, name)).tolist() for name in curves},
             "held_out": self.held_out,
-            "spread": spreads(head_scores=self.head_scores_by_pair),
+            "spread": spreads(kept=self.kept_by_pair, head_scores=self.head_scores_by_pair),
         }
 
     def _draw(self) -> Figure:
