@@ -55,7 +55,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Result:
+class Timing:
     provider: str
     precision: str | None  # None where the provider is absent
     status: str  # "ok", "wrong" or "skipped"
@@ -74,7 +74,7 @@ class Result:
 
 def benchmark(
     model: ModelName, names: Sequence[str], precisions: Sequence[str], settings: Settings
-) -> Iterator[Result]:
+) -> Iterator[Timing]:
     """By default, every provider, in a bundle's own precision or else in all of them."""
     for precision in precisions:
         check_choice("precision", precision, PRECISIONS)
@@ -90,13 +90,13 @@ def benchmark(
         try:
             found |= _precisions_of(name)
         except GptkitError as error:
-            yield Result(name, None, "skipped", str(error))
+            yield Timing(name, None, "skipped", str(error))
 
     for name, runs in found.items():
         for precision in dict.fromkeys(precisions):
             if precision not in runs:
                 reason = f"The {name} provider runs only {' and '.join(runs)}."
-                yield Result(name, precision, "skipped", reason)
+                yield Timing(name, precision, "skipped", reason)
                 continue
             try:
                 bundle = open_bundle(model, precision)
@@ -105,7 +105,7 @@ def benchmark(
                 log.info("Timing %s in %s.", name, precision)
                 yield _measure(bundle, name, reference(), settings)
             except GptkitError as error:
-                yield Result(name, precision, "skipped", str(error))
+                yield Timing(name, precision, "skipped", str(error))
 
 
 def start_engine(
@@ -129,7 +129,7 @@ def _short_prompt(context: int) -> int:
     return min(_SHORT_PROMPT, context // 2)
 
 
-def _measure(bundle: Bundle, provider: str, reference: Reference, settings: Settings) -> Result:
+def _measure(bundle: Bundle, provider: str, reference: Reference, settings: Settings) -> Timing:
     """Each round is a fresh process, so that loading and memory are sampled too."""
     assert settings.prompt_tokens and settings.new_tokens
     rounds = []
@@ -155,7 +155,7 @@ def _measure(bundle: Bundle, provider: str, reference: Reference, settings: Sett
             if turn == 0:
                 found = reference.check(worker)
     sound = is_sound(found, bundle.precision)
-    return Result(
+    return Timing(
         provider,
         bundle.precision,
         "ok" if sound else "wrong",

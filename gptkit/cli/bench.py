@@ -11,7 +11,7 @@ from gptkit.cli import options as shared
 from gptkit.cli.output import print_json, print_table, print_text
 
 if TYPE_CHECKING:
-    from gptkit.bench.suite import Result
+    from gptkit.bench.suite import Timing
 
 
 @click.command("bench")
@@ -72,7 +72,7 @@ def command(
         raise GptkitError(f"Nothing could be timed. {results[0].reason}")
 
 
-def _show(results: list["Result"]) -> None:
+def _show(results: list["Timing"]) -> None:
     timed = [result for result in results if result.status != "skipped"]
     if timed:
         header = ["", "Load s", "First token s", "Prefill tok/s", "Decode tok/s", "Peak MB"]
@@ -87,7 +87,7 @@ def _show(results: list["Result"]) -> None:
             print_text(f"{result.status.capitalize()}: {_name(result)}. {result.reason}")
 
 
-def _row(result: "Result") -> list[object]:
+def _row(result: "Timing") -> list[object]:
     return [
         _name(result),
         result.load_seconds,
@@ -100,5 +100,5 @@ def _row(result: "Result") -> list[object]:
     ]
 
 
-def _name(result: "Result") -> str:
+def _name(result: "Timing") -> str:
     return " ".join(filter(None, (result.provider, result.precision)))

@@ -50,7 +50,7 @@ Results = tuple[Array, Array]  # logits [tokens, vocab], hidden states [layers +
 
 
 @dataclass(frozen=True)
-class Report:
+class Verification:
     """For each graph, how far its results are from the reference's."""
 
     reference: str
@@ -90,7 +90,7 @@ def require_transformers() -> None:
         raise missing_extra("torch", "Verifying")
 
 
-def verify_bundle(folder: Path, checkpoint: Checkpoint) -> Report:
+def verify_bundle(folder: Path, checkpoint: Checkpoint) -> Verification:
     """Check the bundle in `folder` against `checkpoint`, and put the result in its manifest."""
     log.info("Comparing the bundle with transformers.")
     bundle = Bundle(folder)
@@ -100,7 +100,7 @@ def verify_bundle(folder: Path, checkpoint: Checkpoint) -> Report:
     name, expected = _run_reference(checkpoint, ids, "float32")
     distances = partial(_distances, expected, bundle.tokenizer.size)
 
-    report = Report(name, length, {}, {})
+    report = Verification(name, length, {}, {})
     for graph in graphs_of(bundle):
         *report.layer_errors[graph], report.kl[graph] = distances(run_graph(bundle, graph, ids))
     if bundle.precision == "fp32" and not report.passes("fp32"):
@@ -120,9 +120,9 @@ def verify_bundle(folder: Path, checkpoint: Checkpoint) -> Report:
     return report
 
 
-def recorded(bundle: Bundle) -> Report:
+def recorded(bundle: Bundle) -> Verification:
     """The report that `verify_bundle` left in the manifest."""
-    return Report(**(bundle.manifest.fidelity or {})["verified"])
+    return Verification(**(bundle.manifest.fidelity or {})["verified"])
 
 
 def graphs_of(bundle: Bundle) -> list[str]:

@@ -9,7 +9,7 @@ from gptkit import GptkitError
 from gptkit.architecture.config import Config
 from gptkit.bundle import Bundle
 from gptkit.export.checkpoint import pretrained
-from gptkit.export.verify import Report, recorded
+from gptkit.export.verify import Verification, recorded
 from tests.export.checkpoint.test_lora import train
 from tests.export.checkpoint.test_nanogpt import save_characters, save_run
 from tests.tiny import make_model, save
@@ -90,7 +90,7 @@ def test_the_wrong_kind_of_gelu_fails_and_spares_the_old_bundle(tiny, tmp_path, 
 
 
 def test_nan_does_not_pass():
-    good = Report("transformers", 8, {"fused": [0.0, 0.0]}, {"fused": 0.0})
+    good = Verification("transformers", 8, {"fused": [0.0, 0.0]}, {"fused": 0.0})
     assert good.passes("fp32")
     assert not dataclasses.replace(good, kl={"fused": float("nan")}).passes("int4")
     assert not dataclasses.replace(good, layer_errors={"fused": [0, float("nan")]}).passes("int4")

@@ -7,9 +7,9 @@ from gptkit.bundle import Bundle
 from gptkit.bundle.manifest import damaged
 from gptkit.runtime.backends.native import kernels
 from gptkit.runtime.backends.native.cache import PASS_ROWS, NativeCache
-from gptkit.runtime.backends.native.engine import Engine
 from gptkit.runtime.backends.native.library import MAX_THREADS, library
 from gptkit.runtime.backends.native.machine import Target
+from gptkit.runtime.backends.native.packed_model import PackedModel
 from gptkit.runtime.backends.native.packing import BadTensor
 from gptkit.runtime.backends.native.store import kept_weights, weights_in_memory
 from gptkit.runtime.backends.protocol import BLOCK, Backend
@@ -26,24 +26,24 @@ class NativeBackend(Backend):
         super().__init__(bundle, threads)
         self.kernel, self._twin = kernels.chosen(), twin
         self._weights = kept_weights if keep else weights_in_memory
-        self._engine: Engine | None = None
+        self._model: PackedModel | None = None
         if not twin:  # which a short text never needs
             self._start()
 
     def cache(self) -> NativeCache:
-        return NativeCache(self._engine or self._start())
+        return NativeCache(self._model or self._start())
 
     def cache_bytes(self, limits: Sequence[int]) -> int:
         config, blocks = self.config, sum(limit // BLOCK + 2 for limit in limits)
         size: int = library().gptkit_block_bytes(config.head_size)
         return blocks * config.n_layer * config.n_kv_head * size
 
-    def _start(self) -> Engine:
+    def _start(self) -> PackedModel:
         threads = min(self.threads or os.cpu_count() or 1, MAX_THREADS)
         tokens = max(1, self.bundle.tokenizer.size)
         target = Target(self.config, tokens, kernels.address(self.kernel) or 0, threads)
         try:
-            self._engine = Engine(target, self._weights(self.bundle, self._twin))
+            self._model = PackedModel(target, self._weights(self.bundle, self._twin))
         except BadTensor as error:
             raise damaged(self.bundle.folder, str(error)) from None
-        return self._engine
+        return self._model

@@ -9,9 +9,9 @@ import numpy as np
 from gptkit.architecture import activations
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
-from gptkit.runtime.backends.native.engine import Engine
 from gptkit.runtime.backends.native.library import library
 from gptkit.runtime.backends.native.machine import Machine, aligned
+from gptkit.runtime.backends.native.packed_model import PackedModel
 from gptkit.runtime.backends.native.passes import Chunk, Job, Memory, run_pass
 from gptkit.runtime.backends.native.ridge import RidgeRunner
 from gptkit.runtime.backends.protocol import (
@@ -37,8 +37,8 @@ _NO_RESULTS: _Results = frozenset(), frozenset()
 
 
 class NativeCache(Cache):
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._config = engine, engine.target.config
+    def __init__(self, model: PackedModel) -> None:
+        self._model, self._config = model, model.target.config
         self._heads = self._config.n_layer * self._config.n_kv_head
         self._block_bytes = library().gptkit_block_bytes(self._config.head_size)
         self._memories: dict[Slot, Memory] = {}
@@ -95,7 +95,7 @@ class NativeCache(Cache):
 
     @cached_property
     def _ridge(self) -> RidgeRunner:
-        return RidgeRunner(self._engine)
+        return RidgeRunner(self._model)
 
     def _job(self, feed: Feed) -> Job:
         if feed.parents and all(parent == node - 1 for node, parent in enumerate(feed.parents)):
@@ -103,11 +103,11 @@ class NativeCache(Cache):
         self._check(feed)
         config, count = self._config, min(feed.logits, len(feed.tokens))
         memory = self._room(feed.slot, feed.slot.length + len(feed.tokens))
-        top = min(feed.top + _TIES, self._engine.target.tokens) if feed.top else 0
+        top = min(feed.top + _TIES, self._model.target.tokens) if feed.top else 0
         job = Job(feed, memory, top, np.empty((count, top or config.vocab_size), np.float32))
         if top:
             job.shortlist = np.empty((count, top), np.int32)
-        if self._engine.ridge:
+        if self._model.ridge:
             job.states = np.empty((count, config.n_embd), np.float32)
         return job
 
@@ -126,7 +126,7 @@ class NativeCache(Cache):
 
     def _machine(self, results: _Results) -> Machine:
         if results not in self._machines:
-            self._machines[results] = Machine(self._engine.target, self._engine.program(*results))
+            self._machines[results] = Machine(self._model.target, self._model.program(*results))
         return self._machines[results]
 
     def _room(self, slot: Slot, tokens: int) -> Memory:

@@ -14,10 +14,10 @@ from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW
 from gptkit.runtime.backends.native.cache import NativeCache
-from gptkit.runtime.backends.native.engine import Engine
 from gptkit.runtime.backends.native.library import GROUP, library
 from gptkit.runtime.backends.native.machine import Target
-from gptkit.runtime.backends.native.packing import Source, packed_tensors
+from gptkit.runtime.backends.native.packed_model import PackedModel
+from gptkit.runtime.backends.native.packing import CheckedTensors, packed_tensors
 from gptkit.runtime.backends.protocol import Feed
 
 NAMES = ("avx512vnni", "avxvnni", "avx2", "neon", "scalar")  # the best first
@@ -60,7 +60,9 @@ def agrees(name: str) -> bool:
 def _trial(name: str) -> bytes:
     """The logits of a small model with both kinds of matrix, from passes of every size of band."""
     config, packed = _small_model()
-    cache = NativeCache(Engine(Target(config, config.vocab_size, address(name) or 0, 1), packed))
+    cache = NativeCache(
+        PackedModel(Target(config, config.vocab_size, address(name) or 0, 1), packed)
+    )
     slot, results = cache.join(config.n_positions), []
     for count in range(1, 8):
         feed = Feed(slot, range(count, 2 * count), count, top=3 if count == 7 else 0)
@@ -92,7 +94,7 @@ def _small_model() -> tuple[Config, dict[str, Array]]:
         tensors[f"{name}.weight"] = _noise(name, outputs, groups, GROUP // 2)
         tensors[f"{name}.zero"] = _noise(name, outputs, -(-groups // 2))
         tensors[f"{name}.scale"] = _floats(name, outputs, groups) / 50
-    return config, dict(packed_tensors(config, Source(set(tensors), tensors.__getitem__)))
+    return config, dict(packed_tensors(config, CheckedTensors(set(tensors), tensors.__getitem__)))
 
 
 def _noise(seed: str, *shape: int) -> Array:

@@ -21,7 +21,7 @@ class BadTensor(Exception):
     """A tensor is missing, or is not what the model's configuration calls for."""
 
 
-class Source:
+class CheckedTensors:
     """A bundle's tensors, each checked as it is read."""
 
     def __init__(self, names: set[str], read: Callable[[str], Array]) -> None:
@@ -42,7 +42,7 @@ class Source:
         return self(name, "float32", *shape)
 
 
-def packed_tensors(config: Config, source: Source) -> Tensors:
+def packed_tensors(config: Config, source: CheckedTensors) -> Tensors:
     width, shapes = config.n_embd, config.weight_shapes()
     for layer in range(config.n_layer):
         for kind in _LINEAR:
@@ -62,7 +62,7 @@ def packed_tensors(config: Config, source: Source) -> Tensors:
     yield from _embedding(source, config)
 
 
-def _norm(source: Source, name: str, width: int) -> Tensors:
+def _norm(source: CheckedTensors, name: str, width: int) -> Tensors:
     yield f"{name}.weight", source.floats(f"{name}.weight", width)
     biased = f"{name}.bias" in source.names
     yield f"{name}.bias", source.floats(f"{name}.bias", width) if biased else _zeros(width)
@@ -70,7 +70,7 @@ def _norm(source: Source, name: str, width: int) -> Tensors:
         yield from ((f"{name}.{x}", source.floats(f"{name}.{x}", width)) for x in Fold._fields)
 
 
-def _linear(source: Source, name: str, inputs: int, outputs: int) -> Tensors:
+def _linear(source: CheckedTensors, name: str, inputs: int, outputs: int) -> Tensors:
     if f"{name}.spikes" in source.names:
         spikes = source(f"{name}.spikes", "int64", -1)
         yield f"{name}.spikes", spikes
@@ -83,7 +83,7 @@ def _linear(source: Source, name: str, inputs: int, outputs: int) -> Tensors:
         yield from _int8(source, name, inputs, outputs)
 
 
-def _int8(source: Source, name: str, inputs: int, outputs: int) -> Tensors:
+def _int8(source: CheckedTensors, name: str, inputs: int, outputs: int) -> Tensors:
     matrix = _padded(source(f"{name}.weight", "int8", inputs, outputs), GROUP, TILE)
     pairs = matrix[0::2].astype(np.int16) + matrix[1::2]
     if np.abs(pairs).max() > 128:
@@ -93,7 +93,7 @@ def _int8(source: Source, name: str, inputs: int, outputs: int) -> Tensors:
     yield f"{name}.bytes", _planes(_lines(_by_output(matrix)))
 
 
-def _int4(source: Source, name: str, inputs: int, outputs: int) -> Tensors:
+def _int4(source: CheckedTensors, name: str, inputs: int, outputs: int) -> Tensors:
     groups = -(-inputs // INT4_BLOCK)
     codes = _nibbles(source(f"{name}.weight", "uint8", outputs, groups, INT4_BLOCK // 2))
     zeros = _nibbles(source(f"{name}.zero", "uint8", outputs, -(-groups // 2)))[:, :groups]
@@ -102,7 +102,7 @@ def _int4(source: Source, name: str, inputs: int, outputs: int) -> Tensors:
     yield f"{name}.nibbles", _nibble_planes(_padded(codes, TILE, 1))
 
 
-def _head(source: Source, config: Config) -> Tensors:
+def _head(source: CheckedTensors, config: Config) -> Tensors:
     width, vocab = config.n_embd, config.vocab_size
     mean, spread = (source.floats(f"{HEAD_INPUT}.{part}", width) for part in ("mean", "spread"))
     mean_row = source.floats(MEAN_ROW, width, 1).ravel()
@@ -126,7 +126,7 @@ def _head(source: Source, config: Config) -> Tensors:
 
 
 def _head_rows(
-    source: Source, config: Config, mean_row: Array, spread: Array
+    source: CheckedTensors, config: Config, mean_row: Array, spread: Array
 ) -> Iterator[tuple[int, Array, Array]]:
     """A part of the vocabulary at a time: its first token, int8 [tokens, width], and scales."""
     width, vocab = config.n_embd, config.vocab_size
@@ -147,7 +147,7 @@ def _head_rows(
         yield start, np.rint(rows / scale[:, None]).astype(np.int8), scale
 
 
-def _embedding(source: Source, config: Config) -> Tensors:
+def _embedding(source: CheckedTensors, config: Config) -> Tensors:
     """The table in fp16, or what undoes the folding of a head that stands in for it."""
     shape = config.vocab_size, config.n_embd
     is_twin = f"{HEAD}.zero" in source.names
@@ -160,7 +160,7 @@ def _embedding(source: Source, config: Config) -> Tensors:
         yield "wte.gains", 1 / source.floats(f"{HEAD_INPUT}.spread", config.n_embd)
 
 
-def _ridge(source: Source, width: int) -> Tensors:
+def _ridge(source: CheckedTensors, width: int) -> Tensors:
     tokens = source(RIDGE + Ridge.TOKENS, "int64", -1)
     mean, spread = (source.floats(RIDGE + name, 2 * width) for name in (Ridge.MEAN, Ridge.SPREAD))
     yield RIDGE + Ridge.TOKENS, tokens

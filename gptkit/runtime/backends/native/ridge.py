@@ -6,8 +6,8 @@ from itertools import chain, islice
 
 from gptkit.base.arrays import Array
 from gptkit.runtime.backends.native import library as c
-from gptkit.runtime.backends.native.engine import Engine
 from gptkit.runtime.backends.native.machine import Machine
+from gptkit.runtime.backends.native.packed_model import PackedModel
 from gptkit.runtime.backends.native.trace import GIVEN_STATE, NEXT_STATE, RIDGE_LOGITS
 from gptkit.runtime.backends.protocol import Draw, Guess
 
@@ -15,15 +15,15 @@ from gptkit.runtime.backends.protocol import Draw, Guess
 class RidgeRunner:
     """For one thread at a time."""
 
-    def __init__(self, engine: Engine) -> None:
-        assert engine.ridge
-        self._machine = machine = Machine(engine.target, engine.ridge)
+    def __init__(self, model: PackedModel) -> None:
+        assert model.ridge
+        self._machine = machine = Machine(model.target, model.ridge)
         machine.load([(0,) * c.ROW_FIELDS], 1)
         names = GIVEN_STATE, NEXT_STATE, RIDGE_LOGITS
         self._given, self._next, logits = (
-            machine.arena[0, engine.ridge.taps[name].columns] for name in names
+            machine.arena[0, model.ridge.taps[name].columns] for name in names
         )
-        self._tokens = engine.ridge_tokens
+        self._tokens = model.ridge_tokens
         self._race = c.Race(logits.ctypes.data, self._tokens.ctypes.data, len(self._tokens))
         self._address, self._guess = ctypes.addressof(self._race), c.library().gptkit_guess
 

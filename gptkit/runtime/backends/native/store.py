@@ -15,7 +15,7 @@ from gptkit.bundle.weights_file import Index, write_weights
 from gptkit.files import cache
 from gptkit.files.atomic import WriteError, folder_made
 from gptkit.runtime.backends.native.machine import aligned
-from gptkit.runtime.backends.native.packing import RIDGE, Source, Tensors, packed_tensors
+from gptkit.runtime.backends.native.packing import RIDGE, CheckedTensors, Tensors, packed_tensors
 
 _LAYOUT = 2
 _MOST_KEPT = 8  # each is as large as its model in int8
@@ -52,7 +52,7 @@ def _packed(bundle: Bundle, twin: bool) -> Tensors:
     bundle.check_unchanged()
     ridge = bundle.manifest.tensors.get("ridge", {})
     index = bundle.index(twin) | {RIDGE + name: stored for name, stored in ridge.items()}
-    source = Source(set(index), lambda name: bundle.tensor(index[name]))
+    source = CheckedTensors(set(index), lambda name: bundle.tensor(index[name]))
     yield from packed_tensors(bundle.config, source)
     bundle.check_unchanged()  # or a mix of two models would be kept
 

@@ -18,7 +18,7 @@ from gptkit.base.arrays import Array
 from gptkit.bundle.integers import MIXED, MIXED_GROUP, Fold
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW, ROTARY, Ridge
 from gptkit.runtime.backends.native.library import GROUP, PLANES, TILE, Operation, Rows, round_up
-from gptkit.runtime.backends.native.packing import RIDGE, BadTensor, Source
+from gptkit.runtime.backends.native.packing import RIDGE, BadTensor, CheckedTensors
 from gptkit.runtime.backends.native.program import Assembler, Program, Value
 
 # The names of values that are no activations of the block.
@@ -65,7 +65,7 @@ class Tracer(Ops[Value]):
         edited: frozenset[str] = frozenset(),
     ) -> None:
         self.config, self.code = config, Assembler()
-        self.tensor = Source(set(packed), packed.__getitem__)
+        self.tensor = CheckedTensors(set(packed), packed.__getitem__)
         self._by_head, self._edited = by_head, edited
         self._layer, self._z, self._unedited = 0, _NOTHING, _NOTHING
 

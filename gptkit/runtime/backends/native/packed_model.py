@@ -11,7 +11,7 @@ from gptkit.runtime.backends.native.program import Program
 from gptkit.runtime.backends.native.trace import trace_model, trace_ridge
 
 
-class Engine:
+class PackedModel:
     def __init__(self, target: Target, packed: Mapping[str, Array]) -> None:
         self.target, self.packed = target, packed
         # One program serves every capture and edit, but for those of the heads' results.
