@@ -3,7 +3,7 @@
 import shutil
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from gptkit.export.writer import BundleWriter
 from gptkit.runtime.backends.choice import NATIVE, on_cpu
 from gptkit.runtime.backends.protocol import Backend
 from gptkit.runtime.cores import usable_cores
-from gptkit.runtime.decoding.samples import sample_sequences, sample_windows
+from gptkit.runtime.decoding.samples import sample_sequences
 from gptkit.runtime.fidelity import compare
 from gptkit.runtime.forward import read_prompts
 
@@ -29,12 +29,19 @@ MIN_WEIGHTS_FOR_TWIN = 20_000_000
 
 _MOST_WEIGHTS_TO_PACK = 200_000_000
 _CHECK_SAMPLES = (16, 32)  # count and length, drawn apart from those for calibration
-_RIDGE_LENGTH, _RIDGE_TOP_K = 86, 100
+_RIDGE_TOP_K = 100
 _EXPECTED_KL = {"fp16": 0.001, "int8": 0.01, "int4": 0.15}
 
 
 _TWIN = Recipe((32, 16), head_bits=4, compensate=False)  # quick, since its errors cost only speed
 _RECIPES = {"int8": Recipe((32, 128)), "int4": Recipe((32, 128), block_bits=4)}
+
+
+class _Samples(NamedTuple):
+    """Text that a model wrote."""
+
+    ids: Array  # [count, tokens]
+    states: Array  # [count, tokens, width], after the final norm
 
 
 def build_bundle(checkpoint: Checkpoint, folder: Path, precision: str, draft: bool = True) -> None:
@@ -47,14 +54,8 @@ def build_bundle(checkpoint: Checkpoint, folder: Path, precision: str, draft: bo
     if precision == "fp32":
         _write_exact(writer, checkpoint, twin=draft)
         writer.seal()
-        return
-    samples, expected = _write_rounded(writer, checkpoint, folder / "fp32", precision)
-    backend = on_cpu(writer.seal(), usable_cores(), briefly=True)
-    fidelity = _measure(backend, samples, expected)
-    if draft and backend.name == NATIVE:  # no other back end runs a ridge
-        writer.write_ridge(_ridge(checkpoint, backend))
-    del backend  # which may hold the files open
-    writer.seal(fidelity)
+    else:
+        writer.seal(_write_rounded(writer, checkpoint, folder / "fp32", precision, ridge=draft))
 
 
 def _write_exact(writer: BundleWriter, checkpoint: Checkpoint, twin: bool) -> None:
@@ -63,39 +64,41 @@ def _write_exact(writer: BundleWriter, checkpoint: Checkpoint, twin: bool) -> No
     writer.write_model(track(fp32_tensors(config, checkpoint.weights), "Writing", count))
     if twin:
         text = _draw(on_cpu(writer.seal(), usable_cores(), briefly=True), _TWIN.samples, seed=0)
-        writer.write_twin(_quantised(checkpoint, text, _TWIN))
+        writer.write_twin(_quantised(checkpoint, text.ids, _TWIN))
 
 
 def _write_rounded(
-    writer: BundleWriter, checkpoint: Checkpoint, scratch: Path, precision: str
-) -> tuple[Array, Array]:
-    """Returns samples on which to measure it, and their logits in fp32."""
-    config, weights = checkpoint.config, checkpoint.weights
+    writer: BundleWriter, checkpoint: Checkpoint, scratch: Path, precision: str, ridge: bool
+) -> dict[str, Any]:
+    """Returns the manifest's record of its fidelity."""
+    config, weights, recipe = checkpoint.config, checkpoint.weights, _RECIPES.get(precision)
     build_bundle(checkpoint, scratch, "fp32", draft=False)
     # Packed, the weights sample a third faster, and take their size again in memory.
-    briefly = precision == "fp16" or config.weight_count > _MOST_WEIGHTS_TO_PACK
+    briefly = not recipe or config.weight_count > _MOST_WEIGHTS_TO_PACK
     exact = on_cpu(Bundle(scratch), usable_cores(), briefly)
-    samples = _draw(exact, _CHECK_SAMPLES, seed=1)
-    expected = _logits(exact, samples)
-    if precision == "fp16":
-        tensors = fp16_tensors(config, weights)
-    else:
-        recipe = _RECIPES[precision]
-        quantised = _quantised(checkpoint, _draw(exact, recipe.samples, seed=0), recipe)
-        tensors = chain(unquantised_tensors(config, weights), quantised)
+    check = _draw(exact, _CHECK_SAMPLES, seed=1).ids
+    expected = _logits(exact, check)
+    text = _draw(exact, recipe.samples, seed=0) if recipe else None
     del exact
     shutil.rmtree(scratch)
-    writer.write_model(tensors)
-    return samples, expected
+
+    if recipe and text:
+        quantised = _quantised(checkpoint, text.ids, recipe)
+        writer.write_model(chain(unquantised_tensors(config, weights), quantised))
+    else:
+        writer.write_model(fp16_tensors(config, weights))
+    rounded = on_cpu(writer.seal(), usable_cores(), briefly=True)
+    if ridge and text and rounded.name == NATIVE:  # no other back end runs a ridge
+        writer.write_ridge(_ridge(checkpoint, rounded, text))
+    return _measure(rounded, check, expected)
 
 
-def _ridge(checkpoint: Checkpoint, backend: Backend) -> Tensors:
-    config = checkpoint.config
-    count = min(-(-config.n_embd // 6), 256)  # about seven tokens for each of its inputs
-    length = min(_RIDGE_LENGTH, config.n_positions)
-    rows = sample_sequences(backend, count, length, seed=2, top_k=_RIDGE_TOP_K, capture=[FINAL])
-    ids = np.array([row.ids for row in rows])
-    states = np.array([row.captured.named()[FINAL] for row in rows])
+def _ridge(checkpoint: Checkpoint, backend: Backend, text: _Samples) -> Tensors:
+    """From the `text` of calibration and more, until each of its inputs has about eight tokens."""
+    count, length = text.ids.shape
+    wanted = min(-(-checkpoint.config.n_embd // 8), 192)
+    more = _draw(backend, (max(1, wanted - count), length), seed=2, top_k=_RIDGE_TOP_K)
+    ids, states = map(np.concatenate, zip(text, more, strict=True))
     return ridge_tensors(checkpoint.config, checkpoint.weights, ids, states)
 
 
@@ -120,9 +123,11 @@ def _measure(backend: Backend, samples: Array, expected: Array) -> dict[str, Any
     return {"kl": found.kl, "top1": found.top1, "tokens": samples.size, "text": "own samples"}
 
 
-def _draw(backend: Backend, samples: tuple[int, int], seed: int) -> Array:
-    count, length = samples
-    return sample_windows(backend, count, min(length, backend.config.n_positions), seed)
+def _draw(backend: Backend, size: tuple[int, int], seed: int, top_k: int = 0) -> _Samples:
+    count, length = size[0], min(size[1], backend.config.n_positions)
+    seqs = sample_sequences(backend, count, length, seed, top_k, capture=[FINAL])
+    states = [seq.captured.named()[FINAL] for seq in seqs]
+    return _Samples(np.array([seq.ids for seq in seqs]), np.array(states))
 
 
 def _logits(backend: Backend, samples: Array) -> Array:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gptkit.architecture.block import block, embed, final_norm
+from gptkit.architecture.block import attend, block, embed, final_norm
 from gptkit.architecture.config import Config
 from gptkit.architecture.numpy_ops import NumpyOps
 from gptkit.base.arrays import Array, Weights
 from gptkit.bundle.layout import HEAD
 
+_CHUNK = 128
 _OPENINGS = 64  # tokens that are also run alone, since any token may begin a text
 
 
@@ -31,6 +32,20 @@ class Inputs:
         return cls(mean, later, openings[:, 0] - mean)
 
 
+class _Cached(NumpyOps):
+    """Keeps one layer's keys and values from call to call."""
+
+    _held: tuple[Array, Array] | None = None
+
+    def remember(self, layer: int, k: Array, v: Array) -> tuple[Array, Array]:
+        keys, values = super().remember(layer, k, v)
+        if self._held:
+            keys = np.concatenate([self._held[0], keys], axis=-2)
+            values = np.concatenate([self._held[1], values], axis=-2)
+        self._held = keys, values
+        return self._held
+
+
 class _Recorder(NumpyOps):
     """Adds each linear layer's inputs to `seen`."""
 
@@ -39,6 +54,14 @@ class _Recorder(NumpyOps):
     ) -> None:
         super().__init__(config, weights, range(tokens))
         self._seen = seen
+
+    def attend_at_once(self, layer: int, packed: Array) -> Array:
+        """In chunks, which need no scores for the tokens after them: that is half the work."""
+        ops, parts = _Cached(self.config, self.weights), []
+        for start in range(0, len(self.positions), _CHUNK):
+            ops.positions = self.positions[start : start + _CHUNK]
+            parts.append(attend(ops, layer, packed[:, start : start + _CHUNK]))
+        return np.concatenate(parts, axis=1)
 
     def linear(self, name: str, x: Array) -> Array:
         self._seen.setdefault(name, []).append(x)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array, Weights
+from gptkit.base.parallel import on_each_core
 from gptkit.base.progress import track
 from gptkit.bundle.integers import MIXED, NORM_BEFORE, mixer
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW
@@ -33,17 +34,21 @@ class Recipe:
 
 def quantised_tensors(config: Config, weights: Weights, recipe: Recipe, windows: Array) -> Tensors:
     """The blocks and the head, tuned on token ids `windows` [count, tokens]."""
-    blocks = block_inputs(config, weights, windows)
-    for block in track(blocks, "Quantising", total=config.n_layer + 1):
-        for name, inputs in block.items():
-            if name == HEAD:
-                yield from _head(
-                    weights[config.unembedding], inputs, recipe, config.tie_word_embeddings
-                )
-            elif config.gated and name.endswith("mlp.c_proj") and len(spikes := _spikes(inputs)):
-                yield from _around_spikes(weights, name, inputs, recipe, spikes)
-            else:
-                yield from _linear(weights, name, weights[f"{name}.weight"], inputs, recipe)
+
+    def quantise(layer: tuple[str, Inputs]) -> list[tuple[str, Array]]:
+        return list(_layer(config, weights, recipe, *layer))
+
+    blocks = track(block_inputs(config, weights, windows), "Quantising", total=config.n_layer + 1)
+    for tensors in on_each_core(quantise, (layer for block in blocks for layer in block.items())):
+        yield from tensors
+
+
+def _layer(config: Config, weights: Weights, recipe: Recipe, name: str, inputs: Inputs) -> Tensors:
+    if name == HEAD:
+        return _head(weights[config.unembedding], inputs, recipe, config.tie_word_embeddings)
+    if config.gated and name.endswith("mlp.c_proj") and len(spikes := _spikes(inputs)):
+        return _around_spikes(weights, name, inputs, recipe, spikes)
+    return _linear(weights, name, weights[f"{name}.weight"], inputs, recipe)
 
 
 def _spikes(inputs: Inputs) -> Array:

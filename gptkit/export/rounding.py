@@ -23,11 +23,12 @@ def error_feedback(samples: Array) -> Array:
 
     From inputs [samples, inputs], the upper Cholesky factor of their inverse covariance.
     """
-    from scipy.linalg import blas, cholesky, lapack
+    from scipy.linalg import cholesky, lapack
 
     # Factoring it in reverse order gives the inverse's factor without forming the inverse.
     # Every matrix lies by columns, as LAPACK wants it, so that none is transposed on the way.
-    covariance = blas.ssyrk(1.0, samples[:, ::-1].copy().T, lower=1)
+    backwards = samples[:, ::-1].copy()
+    covariance = (backwards.T @ backwards).T
     diagonal = np.diag_indices_from(covariance)
     covariance[diagonal] += _DAMPING * covariance[diagonal].mean() + 1e-6
     factor = cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
@@ -44,7 +45,7 @@ def round_int8(matrix: Array, feedback: Array | None) -> Rounded:
     pairs = matrix[0:-1:2] + matrix[1::2]
     reach = np.maximum(np.abs(matrix).max(0), np.abs(pairs).max(0, initial=0))
     scale = np.where(reach > 0, reach / (_PAIR_LIMIT - 1), 1).astype(np.float32)
-    steps = matrix / scale
+    steps = np.ascontiguousarray(matrix) / scale  # by rows, which are rounded in turn
     if feedback is None:
         np.rint(steps, out=steps)
     else:
@@ -89,15 +90,15 @@ def round_int4(matrix: Array, feedback: Array | None) -> Rounded:
 
 def _round_in_turn(matrix: Array, feedback: Array, round_row: Callable[[int], Array]) -> None:
     """Round the rows in place, in order, passing each one's error on to those still to come."""
+    errors = np.empty_like(matrix)
     for start in range(0, len(matrix), INT4_BLOCK):
         end = min(start + INT4_BLOCK, len(matrix))
-        errors = np.empty((end - start, matrix.shape[1]), np.float32)
-        for done, row in enumerate(range(start, end)):
-            matrix[row] -= feedback[start:row, row] @ errors[:done]
+        matrix[start:end] -= feedback[:start, start:end].T @ errors[:start]
+        for row in range(start, end):
+            matrix[row] -= feedback[start:row, row] @ errors[start:row]
             rounded = round_row(row)
-            errors[done] = (matrix[row] - rounded) / feedback[row, row]
+            errors[row] = (matrix[row] - rounded) / feedback[row, row]
             matrix[row] = rounded
-        matrix[end:] -= feedback[start:end, end:].T @ errors
 
 
 def _best_grid(block: Array) -> tuple[Array, Array]:

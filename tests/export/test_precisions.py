@@ -102,9 +102,9 @@ def rounded_gpt2(gpt2, tmp_path_factory):
     """Real GPT-2 in a lower precision. Each would draw the same samples, so they are drawn once."""
     samples, draw = {}, build._draw
 
-    def draw_once(backend, size, seed):
+    def draw_once(backend, size, seed, **options):
         if (size, seed) not in samples:
-            samples[size, seed] = draw(backend, size, seed)
+            samples[size, seed] = draw(backend, size, seed, **options)
         return samples[size, seed]
 
     @cache

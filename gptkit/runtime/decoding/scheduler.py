@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import partial
 
 from gptkit.runtime.backends.protocol import Backend
 from gptkit.runtime.batching import BATCH_BYTES, BATCH_ROWS
@@ -31,12 +32,12 @@ class Scheduler:
 
         `prefill` is about how many tokens of prompts a step may take on, while the rest wait.
         """
-        self._backend, self._budget, self._prefill = backend, budget, prefill
+        self._backend, self._prefill = backend, prefill
         self._speculate = speculate and backend.on_cpu
         self._chunk = min(backend.chunk, prefill or backend.chunk)
         self._cache = backend.cache()
         self._reuse = Reuse(backend, self._cache, prefixes)
-        self._admission = Admission(self._fits)
+        self._admission = Admission(partial(_fits, backend, budget))
         self._starting: list[Sequence] = []  # admitted, but another is reading their prompt
         self._running: dict[Sequence, Running] = {}
 
@@ -102,10 +103,6 @@ class Scheduler:
             if seq.done:
                 self.remove(seq)
         return moved
-
-    def _fits(self, seqs: list[Sequence]) -> bool:
-        needed = self._backend.cache_bytes([seq.limit for seq in seqs])
-        return len(seqs) <= BATCH_ROWS and needed <= self._budget
 
     def _stop(self, seq: Sequence) -> None:
         if running := self._running.pop(seq, None):
@@ -182,3 +179,8 @@ class Scheduler:
             else:
                 batch.remove(running)
         return batch
+
+
+def _fits(backend: Backend, budget: int, seqs: list[Sequence]) -> bool:
+    """No method, since a cycle would keep a scheduler's cache until the next garbage collection."""
+    return len(seqs) <= BATCH_ROWS and backend.cache_bytes([seq.limit for seq in seqs]) <= budget

@@ -1,6 +1,8 @@
 """Rows that come and go, share what they read, fail, and slide."""
 
+import gc
 import random
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -303,3 +305,18 @@ def test_an_edit_keeps_its_place_in_a_sliding_text(tiny):
     done = tiny.model.generate(TEXT[:150], overflow="slide", **options)
     expected = tiny.model.score(done.prompt_ids + done.token_ids, edits=edits).log_probs
     np.testing.assert_allclose(done.log_probs, expected[-40:], atol=1e-4)
+
+
+@pytest.mark.parametrize("provider", ["cpu", "native"])
+def test_a_model_and_its_caches_go_as_soon_as_they_are_dropped(int8, provider, monkeypatch):
+    model = gptkit.load(int8.bundle, provider=provider, threads=1)
+    kind, caches = type(model.backend.cache()), weakref.WeakSet()
+    monkeypatch.setattr(kind, "feed", lambda *a, feed=kind.feed: caches.add(a[0]) or feed(*a))
+    gc.disable()
+    try:
+        model.generate_batch([TEXT[:40], TEXT[:50]], max_new_tokens=5, hidden_states=True)
+        assert not caches
+        backend, model = weakref.ref(model.backend), None
+        assert backend() is None
+    finally:
+        gc.enable()
