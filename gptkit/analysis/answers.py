@@ -10,11 +10,12 @@ from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 from gptkit.analysis.labels import shorten, token_labels
-from gptkit.analysis.prompt import one_token
 from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
+from gptkit.bundle.tokenizer import Tokenizer
 from gptkit.datasets.formats.rows import as_text
 from gptkit.runtime.model import Model
+from gptkit.runtime.prompts import one_token
 
 # A token or a set of tokens for all the prompts, or a list with one of those for each prompt.
 Answers = str | Set[str] | Iterable[str | Iterable[str]] | None
@@ -64,14 +65,14 @@ def read_tokens(model: Model, role: str, text: str) -> TokenSet:
     token = _token_by_id if isinstance(text, IdText) else one_token
     if members is None:
         try:
-            return TokenSet((token(model, role, text),))
+            return TokenSet((token(model.tokenizer, role, text),))
         except GptkitError as error:
             if not _LIKE_A_SET.fullmatch(text.strip()):
                 raise
             raise GptkitError(
                 f"The {role} {text!r:.40} is neither a token nor a set. {HOW_TO_WRITE_A_SET}"
             ) from error
-    ids = (token(model, f"{role} {member!r:.40}", member) for member in members)
+    ids = (token(model.tokenizer, f"{role} {member!r:.40}", member) for member in members)
     return TokenSet(tuple(dict.fromkeys(ids)), is_set=True)
 
 
@@ -90,7 +91,7 @@ def _members(model: Model, role: str, text: str) -> Sequence[str] | None:
     return [as_text(member) for member in members]
 
 
-def _token_by_id(model: Model, role: str, text: str) -> int:
+def _token_by_id(tokenizer: Tokenizer, role: str, text: str) -> int:
     if not (number := _WHOLE_NUMBER.fullmatch(text)):
         raise GptkitError(f"The {role} is in a column for token ids, and {text!r:.40} is not one.")
-    return check_int(f"The {role}'s token id", int(number[1]), 0, model.tokenizer.size - 1)
+    return check_int(f"The {role}'s token id", int(number[1]), 0, tokenizer.size - 1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
-from gptkit.analysis.labels import token_labels, visible
+from gptkit.analysis.labels import visible
 from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
 from gptkit.bundle.tokenizer import Tokenizer
@@ -32,24 +32,6 @@ def text_ids(
     if not ids:
         raise GptkitError(f"The text is empty, and {view} needs at least one token.")
     return ids
-
-
-def one_token(model: Model, name: str, text: str) -> int:
-    """The id of the option `name`'s `text`, which must be one token where it follows a text."""
-    if not isinstance(text, str):
-        raise GptkitError(f"The {name} must be text, not {type(text).__name__}.")
-    encode = model.tokenizer.encode_continuation
-    ids = encode(text)
-    if len(ids) == 1:
-        return ids[0]
-    pieces = " ".join(token_labels(model.tokenizer, ids[:8]))
-    if not ids:
-        advice = "it is empty."
-    elif " " not in text and len(encode(f" {text}")) == 1:
-        advice = f"it is {len(ids)}: {pieces}. With a space before it, it is one."
-    else:
-        advice = f"it is {len(ids):,}, beginning {pieces}. Give the first of them."
-    raise GptkitError(f"The {name} must be one token, and {advice}")
 
 
 def labels_in_text(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:

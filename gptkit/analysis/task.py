@@ -13,7 +13,6 @@ import numpy as np
 from gptkit.analysis import cost
 from gptkit.analysis.answers import HOW_TO_WRITE_A_SET, Answers, TokenSet, as_typed, read_tokens
 from gptkit.analysis.labels import shorten, token_label, token_labels
-from gptkit.analysis.metric import LogitDifference, Metric, ProbabilityDifference
 from gptkit.analysis.origin import ModelLike, Origin, inputs_of
 from gptkit.analysis.pairs import (
     MAX_PROMPTS,
@@ -33,6 +32,7 @@ from gptkit.base.progress import log
 from gptkit.datasets.table import count_unseen, unseen_notes
 from gptkit.runtime.forward import read_prompts
 from gptkit.runtime.logits import check_finite
+from gptkit.runtime.metric import LogitDifference, Metric, ProbabilityDifference
 from gptkit.runtime.model import Model
 from gptkit.runtime.prompts import MAX_PROMPT_CHARS
 
@@ -315,7 +315,7 @@ def encode_task(
     unseen = unseen_notes(count_unseen(asked.clean + asked.corrupted))
     for note in unseen:
         log.warning("%s", note)  # now too, since the result may be an hour away
-    return replace(task, notes=(*unseen, *_missing_space(task)))
+    return replace(task, notes=(*unseen, *_missing_space(task, given_answers, given_foils)))
 
 
 def _read_answers(model: Model, asked: Asked) -> list[list[TokenSet | None]]:
@@ -349,13 +349,13 @@ def _check_apart(model: Model, answer: TokenSet, foil: TokenSet) -> None:
     )
 
 
-def _missing_space(task: EncodedTask) -> list[str]:
-    """A note if a word seems to lack its space, which makes it another token."""
+def _missing_space(task: EncodedTask, *given: list[TokenSet | None]) -> list[str]:
+    """A note if a word that was `given` seems to lack its space, which makes it another token."""
     tokenizer = task.model.tokenizer
-    for ids, answer, foil in zip(task.clean, task.answers, task.foils, strict=True):
+    for ids, *typed in zip(task.clean, *given, strict=True):
         if not tokenizer.decode(ids[-1:])[-1:].isalpha():
             continue
-        for token in (answer.ids[0], foil.ids[0]):
+        for token in (tokens.ids[0] for tokens in typed if tokens):
             word = tokenizer.token_bytes(token).decode(errors="replace")
             is_word = word.isalpha() and len(word) > 1
             if is_word and len(tokenizer.encode_continuation(f" {word}")) == 1:

@@ -9,6 +9,7 @@ from gptkit.architecture.config import Config
 from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
 from gptkit.bundle import Bundle
+from gptkit.bundle.tokenizer import Tokenizer
 from gptkit.files.textfile import join_up_to
 
 Prompt = str | Sequence[int]
@@ -96,6 +97,24 @@ def prompt_offsets(bundle: Bundle, prompt: str) -> list[int]:
     rest = _after(bundle, opening, prompt)
     skipped = len(prompt) - len(rest)
     return [0] * len(opening) + [skipped + n for n in bundle.tokenizer.offsets(rest)] or [0]
+
+
+def one_token(tokenizer: Tokenizer, name: str, text: str) -> int:
+    """The id of the option `name`'s `text`, which must be one token where it follows a text."""
+    if not isinstance(text, str):
+        raise GptkitError(f"The {name} must be text, not {type(text).__name__}.")
+    encode = tokenizer.encode_continuation
+    ids = encode(text)
+    if len(ids) == 1:
+        return ids[0]
+    pieces = ", ".join(repr(tokenizer.token_bytes(n).decode(errors="replace")) for n in ids[:8])
+    if not ids:
+        advice = "it is empty."
+    elif " " not in text and len(encode(f" {text}")) == 1:
+        advice = f"it is {len(ids)}: {pieces}. With a space before it, it is one."
+    else:
+        advice = f"it is {len(ids):,}, beginning {pieces}. Give the first of them."
+    raise GptkitError(f"The {name} must be one token, and {advice}")
 
 
 def _opened(bundle: Bundle, opening: list[int], text: Prompt) -> list[int]:

@@ -21,7 +21,7 @@ from gptkit.analysis.measure.corpus import (
 from gptkit.analysis.measure.jacobian import JacobianLens
 from gptkit.analysis.measure.readout import Correction, Readout, read_out
 from gptkit.analysis.origin import ModelLike, Origin, as_model, edit_notes, inputs_of
-from gptkit.analysis.prompt import labels_in_text, one_token, text_ids
+from gptkit.analysis.prompt import labels_in_text, text_ids
 from gptkit.analysis.stats import unbias
 from gptkit.analysis.table import Cell, Table
 from gptkit.analysis.weights import row_norms, unembedding
@@ -33,6 +33,7 @@ from gptkit.files.paths import at_home
 from gptkit.files.textfile import TextPath
 from gptkit.runtime.edits import Edits
 from gptkit.runtime.model import Model
+from gptkit.runtime.prompts import one_token
 
 MAX_TOKENS = 2048
 
@@ -143,7 +144,7 @@ def lens(
     loaded = as_model(model)
     vocab = len(unembedding(loaded))
     ids = text_ids(loaded, text, min(MAX_TOKENS, loaded.config.n_positions), "the lens")
-    followed = None if token is None else one_token(loaded, "followed token", token)
+    followed = None if token is None else one_token(loaded.tokenizer, "followed token", token)
     opening_only = regress_frequency is None  # a fit needs no counts
     counted = None if corpus is None else read_corpus(loaded, corpus, opening_only=opening_only)
     jacobian = _jacobian(loaded, lens, counted)

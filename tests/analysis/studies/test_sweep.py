@@ -6,8 +6,8 @@ import torch
 
 from benchmarks.inside import ioi
 from gptkit import GptkitError, analysis
-from gptkit.analysis import metric
 from gptkit.analysis.measure import patching, recording
+from gptkit.runtime import metric
 from tests.edges import (
     CLEAN,
     CORRUPTED,
