@@ -1,9 +1,26 @@
-"""The Jacobian lens by torch autograd, on a transformers model of any family."""
+"""Gradients and the Jacobian lens by torch autograd, on a transformers model of any family."""
 
 from contextlib import ExitStack
 
 import numpy as np
 import torch
+
+from tests.hooks import _Hooks
+
+
+def by_autograd(reference, ids, read):
+    """The gradient of `read(last logits)` at each activation, by a zero that is added to it."""
+    zeros = {}
+
+    def tap(name, x):
+        zeros[name] = torch.zeros_like(x, requires_grad=True)
+        x += zeros[name]
+
+    with ExitStack() as undo, torch.autograd.graph.allow_mutation_on_saved_tensors():
+        _Hooks(reference, tap, undo).install()
+        logits = reference(torch.tensor([list(ids)]), use_cache=False).logits[0, -1]
+        found = torch.autograd.grad(read(logits), list(zeros.values()))
+    return {name: gradient.numpy() for name, gradient in zip(zeros, found, strict=True)}
 
 
 def blocks_of(reference):

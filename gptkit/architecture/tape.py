@@ -7,7 +7,7 @@ gradients flow only to earlier positions, and those before the first that is wan
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,8 +31,18 @@ class _Step(NamedTuple):
 
 
 class Tape(NumpyOps):
-    def __init__(self, config: Config, weights: Weights, length: int, first: int = 0) -> None:
+    """For `length` tokens. What a plain pass goes without is computed only if it is `wanted`."""
+
+    def __init__(
+        self,
+        config: Config,
+        weights: Weights,
+        length: int,
+        first: int = 0,
+        wanted: Container[str] = (),
+    ) -> None:
         super().__init__(config, weights, range(length))
+        self._wanted = wanted
         self._steps: list[_Step] = []
         self._late = slice(first, None)
         self._mlp_start = 0  # in `_steps`
@@ -62,6 +72,9 @@ class Tape(NumpyOps):
         tapped = x.view()
         self._steps.append(_Step([x], [tapped], lambda d: [d], activation))
         return tapped
+
+    def is_tapped(self, activation: str) -> bool:
+        return activation in self._wanted
 
     def add(self, a: Array, b: Array) -> Array:
         return self._record([a, b], super().add(a, b), lambda d: [d, d])
@@ -151,6 +164,21 @@ class Tape(NumpyOps):
 
         return self._record([pattern, values], super().mix(pattern, values), back)
 
+    def linear_by_head(self, name: str, z: Array) -> Array:
+        matrix = self.weights[f"{name}.weight"]
+        by_head = matrix.reshape(self.config.n_head, -1, matrix.shape[1]).mT
+
+        def back(d: Array) -> list[Array]:
+            return [self.side_by_side(_by_head(d.swapaxes(-2, -3), by_head))]
+
+        return self._record([z], super().linear_by_head(name, z), back)
+
+    def sum_heads(self, name: str, parts: Array) -> Array:
+        def back(d: Array) -> list[Array]:
+            return [np.repeat(d[..., None, :], self.config.n_head, axis=-2)]
+
+        return self._record([parts], super().sum_heads(name, parts), back)
+
     def _for_key_heads(self, d: Array) -> Array:
         """The gradient through `for_each_head`."""
         group = self.config.n_head // self.config.n_kv_head
@@ -161,6 +189,13 @@ class Tape(NumpyOps):
     ) -> Array:
         self._steps.append(_Step(inputs, [output], back))
         return output
+
+
+def tape_size(config: Config, tokens: int) -> int:
+    """About how many numbers a tape of the whole model holds, for one text."""
+    heads = config.n_head * config.head_size
+    a_token = 12 * config.n_embd + 7 * heads + 5 * config.n_inner + 3 * config.n_head * tokens
+    return config.n_layer * tokens * a_token
 
 
 def _undo(steps: Sequence[_Step], gradients: dict[int, Any]) -> Iterator[tuple[str, Array]]:

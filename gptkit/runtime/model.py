@@ -37,6 +37,7 @@ from gptkit.runtime.logits import check_finite
 from gptkit.runtime.prompts import Prompt
 from gptkit.runtime.results import Completion, Forward, Piece, Score
 from gptkit.runtime.scoring.scorer import Scorer, perplexity, total_log_prob
+from gptkit.runtime.states import unembed
 
 _LONG_TEXT = 5000  # tokens, from which scoring shows its progress
 
@@ -169,6 +170,30 @@ class Model:
                 np.array([found[name] for name in maps]) if attentions else None,
             )
         return [results[n] for n in range(len(rows))]
+
+    def gradients(
+        self,
+        prompt: Prompt,
+        wrt: str | Iterable[str],
+        *,
+        answer: str | int | abc.Set[str | int],
+        foil: str | int | abc.Set[str | int] | None = None,
+    ) -> dict[str, Array]:
+        """The gradients of `answer`'s logit after `prompt`, less `foil`'s if there is one.
+
+        `wrt` names activations as `capture` does, and each gradient has its activation's shape.
+        If either token is a set, probabilities take the place of logits. It needs an fp32 bundle.
+        """
+        from gptkit.runtime.gradients import gradients
+
+        return gradients(self.bundle, self.prompt_ids(prompt), wrt, answer, foil)
+
+    def unembed(self, states: Array) -> Array:
+        """States [..., width] of the residual stream as logits [..., vocab].
+
+        They go through the final norm and the unembedding of an fp32 bundle.
+        """
+        return unembed(self.bundle, states)
 
     def embed(
         self,
