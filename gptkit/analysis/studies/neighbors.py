@@ -1,20 +1,28 @@
-"""The tokens whose vectors lie nearest a word's."""
+"""The tokens whose vectors lie nearest a word's, or a given vector."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
+from numpy.lib.format import open_memmap
 
 from gptkit.analysis.figures.tokens import neighbors_figure
 from gptkit.analysis.labels import shorten, token_labels, visible
 from gptkit.analysis.measure.words import encode_word
-from gptkit.analysis.origin import ModelLike, Origin, as_model
+from gptkit.analysis.origin import ModelLike, Origin, as_model, inputs_of
 from gptkit.analysis.result import Result
 from gptkit.analysis.stats.cosine import Nearest, nearest
 from gptkit.analysis.table import Table
 from gptkit.analysis.weights import embedding, unembedding
+from gptkit.base.arrays import Array
 from gptkit.base.checks import check_choice, check_int
 from gptkit.base.defaults import DEFAULT_MODEL
+from gptkit.base.errors import GptkitError
+from gptkit.files.paths import at_home
+from gptkit.runtime.model import Model
+from gptkit.runtime.states import checked_states
 
 MAX_TOP = 100_000
 
@@ -27,11 +35,11 @@ class Neighbors(Result):
     title = "Nearest tokens"
     guide = (
         "Every token has a row in the embedding, which reads it in, and in the unembedding, which "
-        "predicts it. These tokens' rows point most nearly the way of the word's: a cosine of 1 is "
-        "the same direction, and 0 is a right angle. ␣ is a space."
+        "predicts it. These tokens' rows point most nearly the way of the word's, or of the given "
+        "vector: a cosine of 1 is the same direction, and 0 is a right angle. ␣ is a space."
     )
 
-    word: str
+    word: str | None  # None for a vector
     word_ids: list[int]  # the word's tokens
     space: str
     nearest: Nearest  # `.rows` (token ids) and `.cosines`, the nearest first
@@ -52,35 +60,67 @@ class Neighbors(Result):
         }
 
     def _draw(self) -> Figure:
-        title = f"Nearest to {shorten(visible(self.word))} in the {self.space}"
+        subject = "the vector" if self.word is None else shorten(visible(self.word))
+        title = f"Nearest to {subject} in the {self.space}"
         return neighbors_figure(title, self.labels, self.nearest.cosines)
 
 
 def neighbors(
-    word: str, model: ModelLike = DEFAULT_MODEL, *, space: str = "embedding", top: int = 15
+    word: str | Array | os.PathLike[str],
+    model: ModelLike = DEFAULT_MODEL,
+    *,
+    space: str = "embedding",
+    top: int = 15,
 ) -> Neighbors:
-    """The `top` tokens nearest to `word` by cosine, in the `embedding` or the `unembedding`."""
+    """The `top` tokens nearest to `word` by cosine, in the `embedding` or the `unembedding`.
+
+    In place of a word it takes a vector [width], such as a state or a probe's direction, or the
+    `Path` of a `.npy` file that holds one.
+    """
     check_choice("space", space, _SPACES)
     check_int("top", top, 1, MAX_TOP)
     loaded = as_model(model)
-    ids = encode_word(loaded, word)
     matrix = _SPACES[space](loaded)
-    found = nearest(matrix, matrix[ids].mean(0), top, skip=ids)
+    text = word if isinstance(word, str) else None
+    ids = [] if text is None else encode_word(loaded, text)
+    vector = _direction(loaded, word) if text is None else matrix[ids].mean(0)
+    found = nearest(matrix, vector, top, skip=ids)
     notes = []
-    if len(ids) > 1:
+    if text and len(ids) > 1:
         pieces = " ".join(token_labels(loaded.tokenizer, ids))
         notes.append(
-            f"{visible(word)} is {len(ids)} tokens ({pieces}), so its vector is the mean of "
+            f"{visible(text)} is {len(ids)} tokens ({pieces}), so its vector is the mean of "
             "their rows. Those tokens are left out of the list."
         )
     if space == "unembedding" and loaded.config.tie_word_embeddings:
         notes.append("This model's head is tied, so its unembedding is its embedding.")
+    path = word if isinstance(word, os.PathLike) else None
+    texts, file = ([], path or "YOUR-VECTOR.npy") if text is None else ([text], None)
     return Neighbors(
-        origin=Origin.of("neighbors", model, loaded, [word], space=space, top=top),
+        origin=Origin.of("neighbors", model, loaded, texts, vector=file, space=space, top=top),
+        inputs=inputs_of(path),
         notes=tuple(notes),
-        word=word,
+        word=text,
         word_ids=ids,
         space=space,
         nearest=found,
         labels=token_labels(loaded.tokenizer, found.rows),
     )
+
+
+def _direction(model: Model, given: object) -> Array:
+    """Scaled, since the squares of a very short vector would round to zero."""
+    if isinstance(given, os.PathLike):
+        try:
+            given = open_memmap(at_home(given), "r")
+        except (OSError, ValueError) as error:
+            raise GptkitError(f"Cannot read {given} as a file of numpy.save's: {error}") from None
+    if given is None or np.isscalar(given):
+        raise GptkitError(f"Expected text or a vector, not {type(given).__name__}.")
+    vector = checked_states(model.config, "A vector", given)
+    if vector.size != model.config.n_embd:
+        raise GptkitError(f"Give one vector. The shape given is {list(vector.shape)}.")
+    if not vector.any():
+        raise GptkitError("The vector is zero, so it has no direction.")
+    direction: Array = vector.ravel() / np.abs(vector).max()
+    return direction

@@ -8,7 +8,12 @@ from gptkit.cli.analyze.shared import show, study_options
 
 
 @click.command()
-@click.argument("word")
+@click.argument("word", required=False)
+@click.option(
+    "--vector",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .npy file with a vector as wide as the model, in place of WORD.",
+)
 @click.option(
     "--space",
     type=click.Choice(["embedding", "unembedding"]),
@@ -18,7 +23,15 @@ from gptkit.cli.analyze.shared import show, study_options
 )
 @click.option("--top", default=15, show_default=True, help="How many tokens to list.")
 @study_options
-def command(word: str, space: str, top: int, model: str, output: Path, as_json: bool) -> None:
+def command(
+    word: str | None,
+    vector: Path | None,
+    space: str,
+    top: int,
+    model: str,
+    output: Path,
+    as_json: bool,
+) -> None:
     """List the tokens nearest to WORD by cosine.
 
     WORD is used as typed. Inside a sentence, a word has a space before it.
@@ -29,4 +42,7 @@ def command(word: str, space: str, top: int, model: str, output: Path, as_json: 
     """
     from gptkit.analysis import neighbors
 
-    show(neighbors(word, model, space=space, top=top), output, as_json, rows=top)
+    given = vector if word is None else word
+    if given is None or (vector and word is not None):
+        raise click.UsageError("Give either WORD or --vector.")
+    show(neighbors(given, model, space=space, top=top), output, as_json, rows=top)
