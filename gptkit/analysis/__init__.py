@@ -14,8 +14,10 @@ from gptkit.analysis.studies.neuron import neuron
 from gptkit.analysis.studies.patch import patch
 from gptkit.analysis.studies.pca import pca, pca_by_layer
 from gptkit.analysis.studies.report import report
+from gptkit.analysis.studies.saliency import saliency
 from gptkit.analysis.studies.surprise import surprise
 from gptkit.analysis.studies.tokens import tokens
+from gptkit.analysis.studies.trace import trace
 
 __all__ = [
     "JacobianLens",
@@ -33,6 +35,8 @@ __all__ = [
     "pca",
     "pca_by_layer",
     "report",
+    "saliency",
     "surprise",
     "tokens",
+    "trace",
 ]

@@ -65,9 +65,13 @@ def lens_figure(
     return figure
 
 
+def ink_on(shade: float) -> str:
+    """The ink that is legible on that shade."""
+    return "white" if shade > 0.78 else "black"
+
+
 def write_in_cell(axes: Axes, x: float, y: float, text: str, shade: float) -> None:
-    """In the ink that is legible on that shade."""
-    style = {"size": 8, "color": "white" if shade > 0.78 else "black"}
+    style = {"size": 8, "color": ink_on(shade)}
     axes.text(x, y, text, style, ha="center", va="center", in_layout=False)
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gptkit.analysis.figures.surprise import surprise_figure
-from gptkit.analysis.labels import printable, token_label
+from gptkit.analysis.labels import token_label
 from gptkit.analysis.origin import ModelLike, Origin, as_model, edit_notes
-from gptkit.analysis.prompt import inside_character, labels_in_text, text_ids
+from gptkit.analysis.prompt import labels_in_text, text_ids
 from gptkit.analysis.result import Result
+from gptkit.analysis.spans import text_spans
 from gptkit.analysis.table import Table
 from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.runtime.edits import Edits
@@ -22,8 +23,6 @@ MAX_TOKENS = 100_000
 ALTERNATIVES = 5
 
 _DARKEST = math.log(1e-6)
-# Ordinary prose holds these: no-break and CJK spaces, and the joiners of emoji and of Persian.
-_LAYOUT = {"\n": "↵\n"} | {c: c for c in "\t\xa0\u2009\u202f\u3000\u200c\u200d"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -73,7 +72,7 @@ class Surprise(Result):
 
     def _view_data(self) -> dict[str, Any]:
         tokens = [(self.tokens[0], None, ()), *self._scored()]
-        spans = [(_shown(b"".join(group)), len(group)) for group in _characters(self.pieces)]
+        spans = text_spans(self.pieces)
         return {"spans": spans, "tokens": tokens, "labels": self.labels, "darkest": _DARKEST}
 
     def _scored(self) -> Iterator[tuple[str, float, list[tuple[int, float]]]]:
@@ -104,18 +103,3 @@ def surprise(
         pieces=[tokenizer.token_bytes(token) for token in ids],
         labels={int(token): token_label(tokenizer, token) for token in np.unique(score.top_ids)},
     )
-
-
-def _characters(pieces: list[bytes]) -> list[list[bytes]]:
-    """Group tokens, so that no character is split between groups."""
-    groups: list[list[bytes]] = []
-    for piece in pieces:
-        if not groups or not inside_character(piece, 0):
-            groups.append([])
-        groups[-1].append(piece)
-    return groups
-
-
-def _shown(piece: bytes) -> str:
-    """The text as it was laid out, with a sign for each line's end and escapes for controls."""
-    return "".join(_LAYOUT.get(c) or printable(c) for c in piece.decode(errors="replace"))

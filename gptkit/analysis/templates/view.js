@@ -58,6 +58,48 @@ function ranking(view, name, header, texts, choose) {
   return { element, items };
 }
 
+// A text in shaded `spans`, beside a ranking of its `tokens` whose rows lead into it. A span is one
+// token, or the tokens that share a character. `shadeOf(its tokens)` is null if it has no shade.
+function shadedText(view, { spans, tokens, shadeOf, describe, key, ranked: { name, header, order, cells } }) {
+  const SPANS_A_BLOCK = 500; // the browser lays out only the blocks that are in sight
+  const RANKED = 50;
+
+  const samples = key.samples.map(([label, value]) => {
+    const sample = make("span", {}, [label]);
+    shade(sample, value);
+    return sample;
+  });
+
+  const text = make("div", { className: "text" }, [make("p")]);
+  let first = 0;
+  const parts = spans.map(([characters, count]) => {
+    const [position, own] = [first, tokens.slice(first, (first += count))];
+    const span = text.lastChild.appendChild(make("span", {}, [characters]));
+    const value = shadeOf(own);
+    if (value === null) span.className = "unscored";
+    else shade(span, value);
+    if (characters.endsWith("\n") && text.lastChild.childElementCount > SPANS_A_BLOCK) text.append(make("p"));
+    return { span, position, own };
+  });
+  const items = parts.map(({ span }) => span);
+  const goTo = explore(view, text, {
+    name: "The text",
+    items,
+    describe: (index) => parts[index].own.flatMap(describe),
+    choose: (index) => announce(view, { position: parts[index].position }),
+  });
+
+  const best = ranking(view, name, header, order.slice(0, RANKED).map(cells), (row) => {
+    const index = parts.findLastIndex(({ position }) => position <= order[row]);
+    text.querySelector(".chosen")?.classList.remove("chosen");
+    items[index].classList.add("chosen");
+    mark(best.items, "chosen", row);
+    goTo(index);
+  });
+  view.classList.add("shaded");
+  view.append(make("div", { className: "key small" }, [`${key.name}\u2002`, ...samples]), make("div", { className: "panels" }, [best.element, text]));
+}
+
 // Tips. One shows at a time. A scroll moves it; Escape, a change or a press elsewhere closes it.
 
 const tip = make("div", { className: "tip", role: "status", hidden: true, onclick: hideTip });

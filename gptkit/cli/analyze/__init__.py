@@ -17,7 +17,7 @@ from gptkit.cli.output import print_text
 
 # Each is a module here that holds a `command`.
 _STUDIES = ("tokens", "neighbors", "pca", "frequency", "lens", "attention", "patch", "surprise")
-_CIRCUITS = ("attribute", "circuit", "neuron", "features")
+_CIRCUITS = ("attribute", "circuit", "neuron", "features", "saliency", "trace")
 
 
 @click.group("analyze", invoke_without_command=True)

@@ -20,6 +20,7 @@ VIEWS = {
     "attention": analysis.attention,
     "patch": lambda text, model: analysis.patch(text, "~" + text[1:], model, answer="<", foil="&"),
     "surprise": analysis.surprise,
+    "saliency": lambda text, model: analysis.saliency(text, model, answer="<", foil="&"),
 }
 BACKGROUND = "element => getComputedStyle(element).backgroundColor"
 TARGETS = ".cells td, .view .token, .text span"
@@ -150,7 +151,7 @@ def test_views_share_a_notebook_and_a_narrow_screen(visit, all_views):
     page = visit(
         f"<!doctype html><meta charset=utf-8>{cells}", viewport={"width": 400, "height": 800}
     )
-    assert page.locator(".view.live").count() == 5
+    assert page.locator(".view.live").count() == 6
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
     page.locator("[name=Show]").last.select_option("entropy")
     first, _, last = (
@@ -161,4 +162,26 @@ def test_views_share_a_notebook_and_a_narrow_screen(visit, all_views):
 
 def test_without_scripts_the_figure_shows(visit, all_views):
     html = pages.page("Views", [result._section() for result in all_views])
-    assert visit(html, java_script_enabled=False).locator(".view img:visible").count() == 4
+    assert visit(html, java_script_enabled=False).locator(".view img:visible").count() == 5
+
+
+def test_saliency_shades_by_sign_and_leads_to_its_strongest_token(visit, tiny):
+    result = analysis.saliency(TEXT, tiny.model, answer="y", foil="n")
+    page, strongest = visit(result.to_html()), int(np.abs(result.scores).argmax())
+    spans = page.locator(".text span")
+    assert "".join(spans.all_text_contents()) == TEXT
+    assert "75, 63, 191" in spans.nth(int(result.scores.argmax())).evaluate(BACKGROUND)
+    assert "224, 123, 0" in spans.nth(int(result.scores.argmin())).evaluate(BACKGROUND)
+    page.locator(".ranking tbody tr").first.click()
+    assert "chosen" in spans.nth(strongest).get_attribute("class")
+    spans.nth(strongest).hover()
+    [(label, score)] = tip(page)
+    assert label == result.tokens[strongest]
+    assert float(score) == pytest.approx(result.scores[strongest], rel=0.01)
+
+
+def test_a_traced_token_of_markup_stays_text(visit, one_token_of_markup):
+    result = analysis.trace(MARKUP, one_token_of_markup, subject=MARKUP[1:], samples=1)
+    page = visit(result.to_html())
+    assert page.locator("b, #bold").count() == 0
+    assert MARKUP[1:] in page.locator("table").text_content().replace("␣", " ")

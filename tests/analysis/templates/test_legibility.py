@@ -34,6 +34,8 @@ def results(tiny, tmp_path_factory):
         analysis.attention(TEXT, model),
         analysis.surprise(TEXT, model),
         analysis.patch("abcd", "aXcd", model, **TOKENS),
+        analysis.saliency(TEXT, model, **TOKENS),
+        analysis.trace(["abc de", "ab cdef"], model, subject=["abc", "ab"], samples=1),
         analysis.pca(WORDS, model),
         analysis.pca_by_layer(None, model),
         analysis.frequency(model, folder / "corpus.txt", windows=2, window_length=20),
@@ -105,7 +107,7 @@ def drawn_texts(figure):
 def test_on_a_phone_figures_are_drawn_again_with_legible_text(visit, results, report):
     page = visit(report, viewport={"width": 390, "height": 800})
     drawn = [result for result in results if "<picture>" in result._section()]
-    assert len(drawn) == 9
+    assert len(drawn) == 10
     for result, image in zip(drawn, page.locator("picture img").all(), strict=True):
         with house_style(narrow=True):
             figure = result._draw()
