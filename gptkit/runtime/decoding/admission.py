@@ -5,6 +5,10 @@ from collections.abc import Callable, Hashable
 
 from gptkit.runtime.decoding.sequence import Sequence
 
+_FAR_LONGER = (
+    64  # tokens. One that makes way must be read again, which a smaller gap does not repay
+)
+
 
 class Admission:
     """`fits` says whether some sequences may run together. One alone always may."""
@@ -35,12 +39,8 @@ class Admission:
         if self._settled:
             return [], []
         before = list(self.admitted)
-        while self._queues:
-            places = Counter(seq.request for seq in self.admitted)
-            seq = self._queues[min(self._queues, key=places.__getitem__)][0]
-            preempted = self._room_for(seq, places)
-            if preempted is None:
-                break
+        while found := self._next():
+            seq, preempted = found
             for other in preempted:
                 self.admitted.remove(other)
                 self._queues.setdefault(other.request, deque()).appendleft(other)
@@ -50,16 +50,33 @@ class Admission:
         new = [seq for seq in self.admitted if seq not in before]
         return new, [seq for seq in before if seq not in self.admitted]
 
-    def _room_for(self, seq: Sequence, places: Counter[Hashable]) -> list[Sequence] | None:
-        """Those that must make way for `seq`: the newest of the requests that have the most.
+    def _next(self) -> tuple[Sequence, list[Sequence]] | None:
+        """The oldest of the requests with the fewest places, or else the shortest with none."""
+        places = Counter(seq.request for seq in self.admitted)
+        heads = [queue[0] for queue in self._queues.values()]
+        oldest = min(heads, key=lambda seq: places[seq.request], default=None)
+        placeless = (seq for seq in heads if not places[seq.request])
+        shortest = min(placeless, key=lambda seq: seq.left, default=None)
+        for seq in filter(None, (oldest, shortest)):
+            # One that passes the oldest must not use up the room that it is waiting for.
+            may_pass = seq is oldest or any(_is_far_longer(other, seq) for other in self.admitted)
+            if may_pass and (preempted := self._room_for(seq, places.copy())) is not None:
+                return seq, preempted
+        return None
 
-        None if that would leave one of them with fewer places than the newcomer's request.
+    def _room_for(self, seq: Sequence, places: Counter[Hashable]) -> list[Sequence] | None:
+        """Those that must make way for `seq`, or None if too few of them would.
+
+        The newest of a request with two places more than the newcomer's does. So does one that has
+        far longer to go, if the newcomer's request has no place: a client may send many requests.
         """
         staying = list(self.admitted)
         while staying and not self._fits([*staying, seq]):
             other = max(reversed(staying), key=lambda other: places[other.request])
             if places[other.request] < places[seq.request] + 2:
-                return None
+                other = max(reversed(staying), key=lambda other: other.left)
+                if places[seq.request] or not _is_far_longer(other, seq):
+                    return None
             staying.remove(other)
             places[other.request] -= 1
         return [other for other in self.admitted if other not in staying]
@@ -68,3 +85,7 @@ class Admission:
         self._queues[seq.request].remove(seq)
         if not self._queues[seq.request]:
             del self._queues[seq.request]
+
+
+def _is_far_longer(seq: Sequence, other: Sequence) -> bool:
+    return seq.left >= other.left + _FAR_LONGER

@@ -1,7 +1,7 @@
 """A sequence that has a slot: what it feeds next, and what it does with the result."""
 
 from gptkit.base.arrays import Array
-from gptkit.runtime.backends.protocol import Backend, Cache, Feed, Output, Slot
+from gptkit.runtime.backends.protocol import MAX_TREE, Backend, Cache, Feed, Output, Slot
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.decoding.speculation import draft_model
 from gptkit.runtime.decoding.speculation.drafter import Drafter, Room
@@ -25,12 +25,18 @@ class Running:
         return len(self.seq.ids) - self.offset - self.slot.length
 
     @property
+    def reads_choices(self) -> bool:
+        return self.seq.choices is not None and self.unread <= 0
+
+    @property
     def reads_opening(self) -> bool:
         """Whether it has the logits that follow its prompt, or will. One that resumed does not."""
         return self.opening is not None or len(self.seq.ids) == self.seq.start
 
     def next_feed(self, chunk: int, room: Room | None) -> Feed:
         """A `chunk` of the prompt or the rest of it; or the last token, with guesses in `room`."""
+        if self.reads_choices:
+            return self._feed_choices()
         seq, slot, self._tree = self.seq, self.slot, None
         unread = seq.ids[self.offset + slot.length :]
         if len(unread) >= max(2, chunk + chunk // 2):  # a short last chunk is not worth a pass
@@ -39,10 +45,6 @@ class Running:
             return Feed(slot, unread, len(unread), seq.capture)
         if seq.finish_reason:  # only its activations are still due
             return Feed(slot, unread, 0, seq.capture)
-        if seq.choices and not unread:
-            branching = self._backend.ragged and not seq.changes  # an edit takes tokens in a row
-            tree = self._tree = seq.choices.next_tree(branching)
-            return Feed(slot, tree.tokens, len(tree), parents=tree.parents)
         if len(seq.ids) == seq.start:  # others may take over these logits, so they are whole
             return Feed(slot, unread, 1, seq.capture)
         if len(unread) == 1 and room and not (seq.changes or seq.captured.has_maps):
@@ -57,14 +59,30 @@ class Running:
         if self._tree is None:
             self._take_text(output)
         elif self.seq.choices:
-            self._cache.trim(self.slot, start)
-            self.seq.read_choices(self._tree, output.logits)
+            self._take_choices(self._tree, output)
         else:
             kept = self._take_draft(self._tree, output)
             self._cache.keep(self.slot, start, kept)
             found = {name: values[kept] for name, values in found.items()}
         if feed.capture:
             self.seq.captured.add(found, self.slot.length - start)
+
+    def _feed_choices(self) -> Feed:
+        """The next tree. One choice may be longer than any tree, and is then fed in parts."""
+        seq, fed = self.seq, -self.unread
+        assert seq.choices
+        if self._tree is None or not fed:
+            branching = self._backend.ragged and not seq.changes  # an edit takes tokens in a row
+            self._tree = seq.choices.next_tree(branching)
+        tokens = self._tree.tokens[fed : fed + MAX_TREE]
+        parents = self._tree.parents if len(self._tree) <= MAX_TREE else ()
+        return Feed(self.slot, tokens, len(tokens), parents=parents)
+
+    def _take_choices(self, tree: Tree, output: Output) -> None:
+        fed = -self.unread
+        if fed == len(tree):
+            self._cache.trim(self.slot, self.slot.length - fed)
+        self.seq.read_choices(tree, fed - len(output.logits), output.logits)
 
     def _take_text(self, output: Output) -> None:
         seq, logits = self.seq, output.logits

@@ -1,7 +1,6 @@
 """The one decoding loop, for every back end and batch, with or without drafts."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from gptkit.runtime.backends.protocol import Backend
@@ -12,6 +11,7 @@ from gptkit.runtime.decoding.reuse import Reuse
 from gptkit.runtime.decoding.running import Running
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.decoding.speculation.drafter import Room
+from gptkit.runtime.decoding.turns import Turns
 
 
 class Scheduler:
@@ -32,7 +32,8 @@ class Scheduler:
 
         `prefill` is about how many tokens of prompts a step may take on, while the rest wait.
         """
-        self._backend, self._prefill = backend, prefill
+        self._backend = backend
+        self._turns = None if prefill is None else Turns(prefill)
         self._speculate = speculate and backend.on_cpu
         self._chunk = min(backend.chunk, prefill or backend.chunk)
         self._cache = backend.cache()
@@ -161,24 +162,9 @@ class Scheduler:
                 self._running[seq] = self._reuse.afresh(seq)
 
     def _schedule(self) -> list[Running]:
-        """All that decode, and the oldest prefill. Other prefills join while the budget lasts."""
+        """All that decode, and as much of the prompts and choices as a step may take on."""
         batch = [running for seq, running in self._running.items() if not seq.is_behind()]
-        prefills = [running for running in batch if running.unread > 1]
-        if self._prefill is None or len(prefills) < 2:
-            return batch
-        # Each request's first prompt comes before any other's second, and then the shortest.
-        earlier: Counter[Hashable] = Counter()
-        order = {}
-        for running in sorted(prefills[1:], key=lambda running: running.unread):
-            order[running] = earlier[running.seq.request]
-            earlier[running.seq.request] += 1
-        left = self._prefill
-        for running in sorted(order, key=order.__getitem__):
-            if running.unread <= left:
-                left -= running.unread
-            else:
-                batch.remove(running)
-        return batch
+        return batch if self._turns is None else self._turns.take(batch)
 
 
 def _fits(backend: Backend, budget: int, seqs: list[Sequence]) -> bool:

@@ -78,6 +78,11 @@ class Sequence:
         return min(max(self._end, self._longest_choice) - self.offset, self._context)
 
     @property
+    def left(self) -> int:
+        """The most tokens that it may still add."""
+        return self._end - len(self.ids)
+
+    @property
     def top(self) -> int:
         """How many of the highest logits decide its next token. 0 if it needs them all."""
         return 0 if self._processors or self.options.logprobs is not None else self.sampler.top
@@ -116,13 +121,14 @@ class Sequence:
                 raise GptkitError(processors.DEAD_END)
         return self.take(self.sampler(scores, self.ids, shortlist), logits)
 
-    def read_choices(self, tree: Tree, logits: Array) -> None:
-        """`logits` [nodes, vocab] follow the nodes of what `choices.next_tree` gave."""
+    def read_choices(self, tree: Tree, first: int, logits: Array) -> None:
+        """`logits` [nodes, vocab] follow the nodes from `first` on of what `next_tree` gave."""
         assert self.choices
-        for node, own in enumerate(logits):
+        for node, own in enumerate(logits, first):
             begun = tree.path(node)
             self.choices.read(tuple(begun), own, partial(self.process, after=begun))
-        self._decide(self.choices)
+        if first + len(logits) == len(tree):
+            self._decide(self.choices)
 
     def process(self, logits: Array, after: list[int] | None = None) -> Array:
         """The logits that follow its tokens, and any `after` them, as the options change them."""

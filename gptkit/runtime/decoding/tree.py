@@ -27,4 +27,8 @@ class Tree:
 
     def path(self, node: int) -> list[int]:
         """The tokens that lead to `node`, and its own."""
-        return [*self.path(self.parents[node]), self.tokens[node]] if node >= 0 else []
+        tokens = []
+        while node >= 0:
+            tokens.append(self.tokens[node])
+            node = self.parents[node]
+        return tokens[::-1]

@@ -12,6 +12,7 @@ from scipy.special import log_softmax
 import gptkit
 from gptkit import GptkitError
 from gptkit.runtime.backends.ort.cache import OrtCache
+from gptkit.runtime.backends.protocol import MAX_TREE
 from gptkit.runtime.batching import cache_bytes
 from gptkit.runtime.decoding.options import Options
 from tests.graphs import FORMS, in_form
@@ -195,6 +196,55 @@ def test_a_request_of_128_samples_lets_another_in_at_once(tiny, forgetful, budge
     list(scheduler.run([]))
     expected = forgetful.generate_samples(prompt, 128, seed=0, **SAMPLED | {"max_new_tokens": 12})
     assert [seq.completion() for seq in many] == expected  # those that made way lost nothing
+
+
+def test_many_long_requests_let_a_short_one_in_at_once(forgetful):
+    scheduler = forgetful.scheduler(prefill=128)
+    many = [seq for n in range(34) for seq in salted(forgetful, [n], n, count=80)]
+    for seq in many:
+        scheduler.add(seq)
+    for _ in range(4):
+        scheduler.step()
+    assert not any(seq.pieces for seq in many[32:])  # equals wait their turn
+    [single] = salted(forgetful, TEXT[:9], "other", count=1)
+    scheduler.add(single)
+    scheduler.step()
+    assert single.done
+    list(scheduler.run([]))
+    options = SAMPLED | {"max_new_tokens": 80, "seed": 0}
+    expected = forgetful.generate_batch([[n] for n in range(34)], **options)
+    assert [seq.completion() for seq in many] == expected
+
+
+def test_a_prompt_waits_for_only_one_of_anothers_many_long_prompts(forgetful):
+    scheduler = forgetful.scheduler(prefill=16)
+    many = [seq for n in range(20) for seq in salted(forgetful, TEXT[n : n + 64], 1, count=1)]
+    [other] = salted(forgetful, TEXT[:64], 2, count=1)
+    for seq in [*many, other]:
+        scheduler.add(seq)
+    for _ in range(8):
+        scheduler.step()
+    assert [seq for seq in [*many, other] if seq.done] == [many[0], other]
+
+
+def test_long_choices_keep_the_steps_short_and_survive_making_way(tiny, forgetful, fed):
+    choices = ["ab" * 30 + end for end in "xyz"]
+    options = {"choices": choices, "temperature": 2, "max_new_tokens": 70, "logprobs": 0, "seed": 0}
+    scheduler = forgetful.scheduler(prefill=MAX_TREE)
+    many = forgetful.sequences("Rain", Options(**options), n=32)
+    for seq in many:
+        scheduler.add(seq)
+    for _ in range(2):
+        scheduler.step()
+    others = salted(forgetful, [1], "other", count=1, n=16)
+    list(scheduler.run(others))
+    assert max(fed) <= MAX_TREE + 16
+    found = [seq.completion() for seq in many]
+    assert found == forgetful.generate_samples("Rain", 32, **options)
+    for done in {done.text: done for done in found}.values():
+        ids = done.prompt_ids + done.token_ids
+        expected = log_softmax(run(tiny.reference, ids)[0][:-1], axis=1)[range(64), ids[1:]]
+        np.testing.assert_allclose(done.log_probs, expected[3:], atol=1e-4)
 
 
 def test_requests_share_the_places_equally(forgetful):
