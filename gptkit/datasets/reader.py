@@ -144,7 +144,7 @@ def choose_columns(name: str, contents: Contents, reading: Reading) -> list[str]
 
     if not reading.names:
         likely = next(filter(None, map(find, reading.usual)), None)
-        if likely is None and len(columns) > 1:
+        if likely is None and (len(columns) > 1 or contents.late_header):
             raise GptkitError(
                 f"Which column of {name} has the text? Give --column. {listing(contents)}"
             )

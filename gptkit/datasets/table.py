@@ -208,7 +208,8 @@ def _entries_of(name: str, contents: Contents, reading: Reading) -> Iterator[Inp
 
 
 def _note_missing_header(name: str, contents: Contents) -> None:
-    if contents.header is None and len(contents.columns) == 1 and contents.top:
+    bare = contents.header is None and contents.late_header is None
+    if bare and len(contents.columns) == 1 and contents.top:
         log.warning(
             "%s has no header that gptkit knows, so %.40r is read as a text. "
             "If it is a header, give it as --column.",

@@ -66,6 +66,23 @@ def test_skipped_rows_are_reported_once(tmp_path, caplog, text, note):
     assert [note in message for message in caplog.messages] == [True] * bool(note)
 
 
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+def test_a_title_and_the_header_of_one_column_are_not_read_as_texts(tmp_path, kind):
+    def read_lines(*lines):
+        save_book(tmp_path / "a.xlsx", [[line or None] for line in lines])
+        return texts(read(tmp_path, f"a.{kind}", "\n".join(lines) if kind == "csv" else None))
+
+    assert read_lines("Stimuli", "", "text", "a", "b") == ["a", "b"]
+    with pytest.raises(GptkitError, match="If line 2 is the header"):
+        read_lines("Stimuli", "text", "a", "b")
+
+
+@pytest.mark.parametrize("table", ["text\na\nb", "id,text\n1,a\n2,b", "text,id\na,1\nb,2", "a\nb"])
+def test_a_markdown_fence_around_a_table_is_no_row(tmp_path, table):
+    assert texts(read(tmp_path, "a.csv", f"```csv\n{table}\n```\n")) == ["a", "b"]
+    assert texts(read(tmp_path, "a.csv", "text\na\n```\n")) == ["a", "```"]
+
+
 SPEECH = ['"I am tired, Bob.', "I want to go home.", 'Will you come?"', "She nodded."]
 
 

@@ -14,6 +14,7 @@ from gptkit.files.lines import Line, Lines
 _WHOLE = "\uffff"  # not a character, so with this separator a line is one cell
 _SEPARATORS = "\t;,|"
 _TOP_LINES = 200
+_FENCE = "```"  # Markdown's, around a table that was copied from a page or a chat
 _MORE_CELLS = "The row has more cells than the header. Put quotes around a cell with a separator."
 
 Tops = dict[str, list[GridRow]]  # the first rows, as each separator parts them
@@ -21,8 +22,8 @@ Tops = dict[str, list[GridRow]]  # the first rows, as each separator parts them
 
 def read(lines: Lines, reading: Reading, wait: bool = True) -> Contents:
     """The separator is the one that shows a header, or else the one that most lines have."""
-    if any(re.fullmatch(r"sep=.\s*", line) for _, line in lines.peek(1)):  # a hint for Excel
-        next(lines)
+    _skip_first(lines, r"sep=.\s*")  # a hint for Excel
+    fenced = _skip_first(lines, _FENCE + r"\w*\s*")
     head = lines.peek(_TOP_LINES, wait)
     tops = {each: _top(head, each, reading) for each in _WHOLE + _SEPARATORS}
     headers = {each: found for each in tops if (found := _header(head, tops, each, reading))}
@@ -42,6 +43,8 @@ def read(lines: Lines, reading: Reading, wait: bool = True) -> Contents:
         quotes_text=header_line.startswith('"'),
     )
     records = quoting.records(lines, dialect, notes)
+    if fenced:
+        records = (record for record in records if record.names != [_FENCE])
     if header:
         records = (_checked(record, len(header.cells)) for record in records)
     if header and ERROR in header.names:  # as in every table that gptkit writes
@@ -51,6 +54,13 @@ def read(lines: Lines, reading: Reading, wait: bool = True) -> Contents:
     contents = grid.read(records, header, tops[separator], reading, notes)
     contents.ready = lines.ready
     return contents
+
+
+def _skip_first(lines: Lines, pattern: str) -> bool:
+    found = any(re.fullmatch(pattern, line) for _, line in lines.peek(1))
+    if found:
+        next(lines)
+    return found
 
 
 def _top(head: list[Line], separator: str, reading: Reading) -> list[GridRow]:

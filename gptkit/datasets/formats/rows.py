@@ -45,7 +45,8 @@ class Reading:
         """Whether a row near the top, in `plain` spelling, names the columns."""
         if self.names:
             return plain(self.names[0]) in names
-        return any(name in names for name in self.usual) and (first or sum(map(bool, names)) > 1)
+        alone = self.typed and not first and sum(map(bool, names)) == 1  # a line of a list
+        return not alone and any(name in names for name in self.usual)
 
 
 @dataclass
