@@ -33,6 +33,7 @@ class Scores:
     edges: Array  # [receivers, senders]: the mean over the pairs
     spread: Array | None  # their standard deviation, if there are several
     senders: Array  # [pairs, senders]: the sum of each one's edges
+    steps: int
 
     @property
     def error(self) -> float:
@@ -61,7 +62,7 @@ def score_edges(network: Network, graph: EdgeGraph, task: EncodedTask, steps: in
     task.check_gap(*ends)
     deviations = (squares - sums**2 / count).clip(0)
     spread = np.sqrt(deviations / (count - 1)) if count > 1 else None
-    return Scores(ends[0], ends[1], sums / count, spread, senders)
+    return Scores(ends[0], ends[1], sums / count, spread, senders, steps)
 
 
 def _score_batch(

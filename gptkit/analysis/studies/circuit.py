@@ -27,7 +27,7 @@ from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.base.errors import GptkitError
 
 MAX_TOKENS, MAX_STEPS = 128, 100
-DEFAULT_STEPS = 5
+FIRST_STEPS = 5
 ENOUGH = 0.8  # of the effect, for a circuit whose size is not given
 HELD_OUT, LEAST_TO_HOLD_OUT = 0.25, 16  # by default: this share, of at least so many pairs
 _HEADS_NOTED = 12
@@ -61,6 +61,7 @@ class Circuit(Result):
 
     edges: list[Edge]  # those of the circuit, the strongest first
     sizes: list[int]  # the numbers of edges that were tried, from none to all
+    steps: int  # of the integrated gradients that gave the scores
     head_scores_by_pair: Array  # [pairs, layers, heads]: the sum of all edges that leave a head
     metric: str  # "logit difference", or "probability difference" for sets of tokens
     held_out: list[int]  # the places, from 0, of the given pairs that were set aside for the test
@@ -138,6 +139,7 @@ class Circuit(Result):
             "head_scores": self.head_scores.tolist(),
             "edges": [edge._asdict() for edge in self.edges],
             "sizes": self.sizes,
+            "steps": self.steps,
             **{name: np.array(getattr(self, name)).tolist() for name in curves},
             "held_out": self.held_out,
             "spread": spreads(kept=self.kept_by_pair, head_scores=self.head_scores_by_pair),
@@ -165,9 +167,11 @@ def circuit(
     test_pairs: Data = None,
     hold_out: float | None = None,
     edges: int | None = None,
-    steps: int = DEFAULT_STEPS,
+    steps: int | None = None,
 ) -> Circuit:
     """Score every edge with gradients at `steps` points, and check the strongest by patching.
+
+    By default the steps are 5, and double while the scores miss the pairs' effects by over half.
 
     The prompts and tokens are as for `patch`. The circuit has `edges` edges: by default, the
     fewest of 10, 20, 50, 100 and so on that keep 80% of the effect.
@@ -175,7 +179,7 @@ def circuit(
     It is then tested on `test_pairs`, a table like `pairs`, or else on a share of the pairs that
     took no part in finding it: `hold_out`, which by default is a quarter of 16 pairs or more.
     """
-    check_int("steps", steps, 1, MAX_STEPS)
+    first_steps = FIRST_STEPS if steps is None else check_int("steps", steps, 1, MAX_STEPS)
     if hold_out is not None:
         check_number("hold_out", hold_out, 0, 0.9)
         if test_pairs is not None:
@@ -196,17 +200,21 @@ def circuit(
     ladder = (digit * 10**power for power in range(1, len(str(total))) for digit in (1, 2, 5))
     sizes = sorted({0, *(size for size in ladder if size < total), *chosen, total})
 
-    task = encode_task(loaded, asked, "a circuit", MAX_TOKENS, partial(_work, steps, len(sizes)))
+    work = partial(_work, first_steps, len(sizes))
+    task = encode_task(loaded, asked, "a circuit", MAX_TOKENS, work)
+    flops = task.flops
     if asked_of_test is None:
         places = _to_hold_out(task, hold_out)
         test = task.take(places) if places else None
         task = task.take(sorted(set(range(len(task))).difference(places)))
     else:
         places, test = [], _encode_test(task, asked_of_test, len(sizes))
-        asked = asked.with_test(asked_of_test)
+        asked, flops = asked.with_test(asked_of_test), flops + test.flops
 
     network = Network.of(loaded).ungrouped()
-    scores = score_edges(network, graph, task, steps)
+    scores = score_edges(network, graph, task, first_steps)
+    while steps is None and scores.error > _ROUGH and _affords(2 * scores.steps, flops):
+        scores = score_edges(network, graph, task, 2 * scores.steps)
     effect = float((scores.clean - scores.corrupted).mean())
     order = np.argsort(np.where(graph.exists, -np.abs(scores.edges), 1), axis=None, kind="stable")
     ranks = np.argsort(order).reshape(graph.exists.shape)
@@ -219,13 +227,14 @@ def circuit(
         with _in_the_test_pairs():
             tested = faithfulness(network, graph, test, ranks, sizes)
         checks.insert(0, _Check(_test_caption(test, task), test, tested))
-    options = {"edges": edges, "steps": None if steps == DEFAULT_STEPS else steps}
+    options = {"edges": edges, "steps": steps}
     source = asked.provenance("circuit", model, loaded, hold_out=hold_out, **options)
     return Circuit(
         **source,
         notes=_notes(checks, sizes, size, by_head.mean(0)) + _on_steps(scores),
         edges=[_edge(graph, scores, effect, flat) for flat in order[:size]],
         sizes=sizes,
+        steps=scores.steps,
         head_scores_by_pair=by_head,
         metric=task.metric.name,
         held_out=places,
@@ -239,6 +248,11 @@ def _work(steps: int, sizes: int, length: int, first: int) -> Work:
     """Passes that handle edges start at the first difference, and cost about two plain ones."""
     tokens = (3 + steps) * length + 2 * (steps + sizes) * (length - first)
     return Work(tokens, 2 + 2 * steps + sizes)
+
+
+def _affords(steps: int, flops: float) -> bool:
+    """`flops` is the study's cost with the first steps. Those tried add up to under 2 * `steps`."""
+    return steps <= MAX_STEPS and flops * 2 * steps / FIRST_STEPS <= cost.MAX_FLOPS
 
 
 def _to_hold_out(task: EncodedTask, share: float | None) -> list[int]:

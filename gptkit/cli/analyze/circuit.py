@@ -22,7 +22,9 @@ from gptkit.cli.analyze.tasks import in_pairs, pair_options, prompts_argument
 @click.option(
     "--edges", type=int, help="How many to keep. By default, enough for 80% of the effect."
 )
-@click.option("--steps", default=5, show_default=True, help="Of the integrated gradients.")
+@click.option(
+    "--steps", type=int, help="Of the integrated gradients. By default 5, or more if they need it."
+)
 @study_options
 def command(prompts: list[str], model: str, output: Path, as_json: bool, **options: Any) -> None:
     """Find the edges between heads and MLPs that carry a task, and check them by patching.

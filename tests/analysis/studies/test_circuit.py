@@ -120,6 +120,23 @@ def test_scores_that_do_not_add_up_to_the_effect_are_called_rough(tiny, monkeypa
     assert f"miss a pair's effect by {abs(total - 1):.0%}" in result.notes[-1]
 
 
+def test_by_default_steps_are_added_until_the_scores_hold_or_cost_too_much(tiny, monkeypatch):
+    def run(**options):
+        result = analysis.circuit(
+            "abcd", "aXcd", tiny.model, answer="y", foil="n", edges=262, **options
+        )
+        total = sum(edge.score for edge in result.edges if edge.sender == "embeddings")
+        return result, abs(total - 1)
+
+    allowed = run(steps=5)[1] / 2
+    monkeypatch.setattr("gptkit.analysis.studies.circuit._ROUGH", allowed)
+    result, error = run()
+    assert result.steps > 5 and error <= allowed and "rough" not in result.notes[-1]
+    monkeypatch.setattr("gptkit.analysis.cost.MAX_FLOPS", 1)  # which one pair may always pass
+    result, _ = run()
+    assert result.steps == 5 and "rough" in result.notes[-1]
+
+
 def test_by_default_the_circuit_is_the_first_that_keeps_enough(tiny):
     result = analysis.circuit(CLEAN, CORRUPTED, tiny.model, **TOKENS)
     assert result.sizes == [0, 10, 20, 50, 100, 200, 262]
