@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from gptkit.runtime.decoding.scheduler import Scheduler
+
 GPTKIT = [sys.executable, "-m", "gptkit"]
 
 
@@ -32,16 +34,13 @@ def test_each_prompt_is_answered_as_its_line_arrives(tiny):
 
 
 def test_a_file_is_batched_and_a_nul_costs_only_its_line(cli, tiny, tmp_path, monkeypatch):
-    model, sizes = type(tiny.model), []
-    real = model.generate_batch
-    monkeypatch.setattr(
-        model, "generate_batch", lambda *a, **k: sizes.append(len(a[1])) or real(*a, **k)
-    )
+    step, waiting = Scheduler.step, []
+    monkeypatch.setattr(Scheduler, "step", lambda self: waiting.append(self.waiting) or step(self))
     (tmp_path / "p.txt").write_bytes(b"\0one\ntwo\nthr\0ee\nfour\nfive\n")
     result = cli("generate", "--prompts", tmp_path / "p.txt", "-m", tiny.bundle, "--json")
     assert [json.loads(row)["line"] for row in result.stdout.splitlines()] == [2, 4, 5]
     assert "Line 3: It holds a NUL" in result.stderr
-    assert (result.exit_code, sizes) == (1, [3])
+    assert (result.exit_code, waiting[0]) == (1, 3)
 
 
 @pytest.mark.parametrize(
