@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import transformers
 from scipy.special import log_softmax
-from tokenizers import Tokenizer, processors
+from tokenizers import Tokenizer, pre_tokenizers, processors
 
 import gptkit
 from gptkit import analysis, datasets
@@ -214,6 +214,19 @@ def test_offsets_point_into_the_prompt_as_typed(case, name):
         before = [model.decode(ids[:n]).removeprefix("<s>").lstrip() for n in range(len(ids))]
         opened = ids[0] == model.bundle.start_token
         assert offsets == [0] * opened + [len(typed + part) for part in before[opened:]]
+
+
+def test_digits_are_split_as_in_training_although_the_class_would_not(tmp_path):
+    folder = tmp_path / "checkpoint"
+    library = save_tokenizer(folder, "byte-level", {"tokenizer_class": "GPT2Tokenizer"})
+    steps = [pre_tokenizers.Digits(individual_digits=True), library.pre_tokenizer]
+    library.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    saved = json.loads(library.to_str())
+    saved["model"]["vocab"] |= library.get_vocab() | {"ĊĊ": library.get_vocab_size()}
+    saved["model"]["merges"].append(["Ċ", "Ċ"])
+    (folder / "tokenizer.json").write_text(json.dumps(saved))
+    model, _, _ = export(folder)
+    assert [model.decode([n]) for n in model.prompt_ids("a\n\n1")] == ["a", "\n\n", "1"]
 
 
 def test_an_earlier_export_of_llamas_published_layout_gets_the_same_ids(case, tmp_path):
