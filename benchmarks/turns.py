@@ -38,7 +38,7 @@ def turn(model, ids, count):
 @click.option("--history", default=800, show_default=True, help="Tokens of the first turn.")
 @click.option("--rounds", default=5, show_default=True)
 def main(model, precision, threads, history, rounds):
-    loaded = gptkit.load(model, precision=precision, provider="cpu", threads=threads)
+    loaded = gptkit.load(model, precision=precision, provider="native", threads=threads)
     random, times = np.random.default_rng(0), []
     for number in range(1 + rounds):
         ids = random.integers(loaded.tokenizer.size, size=history + MESSAGE_TOKENS).tolist()

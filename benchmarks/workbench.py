@@ -87,7 +87,7 @@ def measure(page, url, texts):
 @click.option("--silence", metavar="LAYER.HEAD", help="Also continue without this head.")
 def main(model, precision, threads, tokens, rounds, silence):
     threads = thread_count(threads)
-    words = ["serve", "-m", model, "--port", "0", "--provider", "cpu", "--threads", str(threads)]
+    words = ["serve", "-m", model, "--port", "0", "--provider", "native", "--threads", str(threads)]
     words += ["--precision", precision] if precision else []
     command = [sys.executable, "-m", "gptkit", *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:

@@ -139,7 +139,7 @@ write_table(pathlib.Path(sys.argv[1]), Sheet(["id", "text", "note"], rows, {}))
 def _loaded(models: tuple[str, ...], threads: int) -> Any:
     named = [(model, None) for model in models]
     for name, precision in named or [(DEFAULT_MODEL, "fp32"), (DEFAULT_MODEL, "int8")]:
-        model = gptkit.load(name, precision=precision, provider="cpu", threads=threads)
+        model = gptkit.load(name, precision=precision, provider="native", threads=threads)
         datasets.score(["A first pass opens the session."], model)
         yield model
 
@@ -152,7 +152,7 @@ def _timed(data: Any, model: Any, output: Path, **options: Any) -> tuple[float, 
 
 def _whole_command(*words: Any) -> tuple[float, float]:
     start = time.perf_counter()
-    options = ["--column", "text", "--provider", "cpu", "--threads", "1"]
+    options = ["--column", "text", "--provider", "native", "--threads", "1"]
     child = subprocess.Popen([sys.executable, "-m", "gptkit", *words, *options], stdout=sys.stderr)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
