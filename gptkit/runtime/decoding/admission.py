@@ -5,9 +5,8 @@ from collections.abc import Callable, Hashable
 
 from gptkit.runtime.decoding.sequence import Sequence
 
-_FAR_LONGER = (
-    64  # tokens. One that makes way must be read again, which a smaller gap does not repay
-)
+# One that makes way must be read again, which a gap of fewer tokens does not repay.
+_FAR_LONGER = 64
 
 
 class Admission:
