@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _SIZE = 1 << 21
+_LONGEST = 1 << 37  # a longer mapping only reserves addresses, as a sanitizer's terabytes do
 _MADV_COLLAPSE = 25  # since Linux 6.1. It changes no contents, and a refusal does no harm.
 
 
@@ -21,7 +22,8 @@ def private_pages() -> set[int]:
             span, permissions, _, _, _, *name = line.split()
             if permissions == b"rw-p" and name in ([], [b"[heap]"]):
                 start, end = (int(address, 16) for address in span.split(b"-"))
-                pages.update(range(start + -start % _SIZE, end - _SIZE + 1, _SIZE))
+                if end - start <= _LONGEST:
+                    pages.update(range(start + -start % _SIZE, end - _SIZE + 1, _SIZE))
     return pages
 
 
