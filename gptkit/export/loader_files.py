@@ -1,5 +1,6 @@
 """The JSON files through which gptkit and other loaders read a bundle."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,18 @@ def write_loader_files(checkpoint: Checkpoint, folder: Path, precision: str) -> 
     write_json(folder / layout.CONFIG, settings)
     write_json(folder / layout.GENERATION_CONFIG, ends)
     write_json(folder / layout.TOKENIZER_CONFIG, _tokenizer_config(checkpoint))
-    write_file(folder / layout.TOKENIZER, checkpoint.tokenizer.encode())
+    write_file(folder / layout.TOKENIZER, _quick_to_load(checkpoint.tokenizer).encode())
+
+
+def _quick_to_load(definition: str) -> str:
+    """With each merge as one string, the older form, a tokenizer loads a third sooner."""
+    contents = json.loads(definition)
+    merges = [" ".join(pair) for pair in contents["model"].get("merges", ())]
+    # That form cannot hold a space, and takes `#version` for a comment.
+    if not merges or any(x.count(" ") != 1 or x.startswith("#version") for x in merges):
+        return definition
+    contents["model"]["merges"] = merges
+    return json.dumps(contents, ensure_ascii=False, separators=(",", ":"))
 
 
 def _tokenizer_config(checkpoint: Checkpoint) -> dict[str, Any]:

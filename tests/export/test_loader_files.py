@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import transformers
+from tokenizers import Tokenizer, models
 
 from gptkit.architecture.config import Config
 from gptkit.export.checkpoint.model import Checkpoint
@@ -51,3 +52,13 @@ def test_genai_is_told_only_of_a_model_that_it_can_run(
     config = replace(checkpoint.config, eos_token_ids=ends)
     write_loader_files(replace(checkpoint, config=config), tmp_path, precision)
     assert (tmp_path / "genai_config.json").exists() == wanted
+
+
+@pytest.mark.parametrize("first", ["a", " ", "#version"])
+def test_merges_survive_in_the_form_that_loads_soonest(checkpoint, tmp_path, first):
+    vocabulary = {token: n for n, token in enumerate([first, "b", f"{first}b"])}
+    original = Tokenizer(models.BPE(vocabulary, [(first, "b")])).to_str()
+    write_loader_files(replace(checkpoint, tokenizer=original), tmp_path, "fp32")
+    written = (tmp_path / "tokenizer.json").read_text()
+    assert Tokenizer.from_str(written).to_str() == original
+    assert ('"a b"' in written) == (first == "a")

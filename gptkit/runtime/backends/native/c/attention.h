@@ -17,7 +17,8 @@ static void remember(const Step *step, int head, int thread) {
     int size = (int)pass->head_size, padded = ROUND_UP(size, TILE);
     for (int n = 0; n < pass->counts[ALL_ROWS]; n++) {
         const Row *row = pass->rows + n;
-        const float *k = cell(pass, n, in->x + head * size), *v = cell(pass, n, in->other + head * size);
+        const float *k = cell(pass, n, in->x + head * size);
+        const float *v = cell(pass, n, in->other + head * size);
         char *block = block_of(pass, row, in->size, head, row->place / TILE);
         if (!n || row[-1].cache != row->cache) prefetch_all(block, KEY_BYTES(size));
         int lane = (int)(row->place % TILE);
@@ -26,7 +27,8 @@ static void remember(const Step *step, int head, int thread) {
         float key_step = step_for(k, size, 32767), value_step = step_for(v, size, 127);
         float per_key = 1 / key_step, per_value = 1 / value_step;
         for (int i = 0; i < size; i++) keys[i * TILE + lane] = (int16_t)nearest(k[i] * per_key);
-        for (int i = 0; i < size; i++) values[lane * padded + i] = (int8_t)nearest(v[i] * per_value);
+        for (int i = 0; i < size; i++)
+            values[lane * padded + i] = (int8_t)nearest(v[i] * per_value);
         ((float *)(keys + size * TILE))[lane] = key_step;
         ((float *)(values + TILE * padded))[lane] = value_step;
     }
@@ -87,7 +89,7 @@ static void softmax(const Row *row, float *restrict x) {
     for (int n = span - 1; n >= 0; n--) x[trunk + n] = row->branch >> n & 1 ? x[--count] : 0.0f;
 }
 
-// A block's weights, times the steps of its values. What a row cannot see may have a NaN for a step.
+// A block's weights, times its values' steps. The step of what a row cannot see may be a NaN.
 INLINE void scale_weights(float *y, const float *weights, const float *steps, int seen) {
     UNROLLED for (int at = 0; at < TILE; at += LANES) {
         ints counts = (ints){0, 1, 2, 3, 4, 5, 6, 7} < seen - at;
@@ -155,7 +157,8 @@ static void attend(const Step *step, int task, int thread) {
     const Row *rows = pass->rows;
     int total = (int)pass->counts[ALL_ROWS], key_head = task / total, first = task % total;
     int group = (int)(pass->heads / pass->key_heads), size = (int)pass->head_size;
-    int most = MAX(1, QUERIES / group), opens = !first || rows[first - 1].cache != rows[first].cache;
+    int most = MAX(1, QUERIES / group);
+    int opens = !first || rows[first - 1].cache != rows[first].cache;
     if (!opens && first % most) return;
     int end = first + 1;
     while (end < total && end % most && rows[end].cache == rows[first].cache) end++;

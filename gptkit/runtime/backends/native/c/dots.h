@@ -13,7 +13,7 @@
 
 enum { VECTORS = TILE / WIDTH, PART = 8 };
 
-// Have a sum be taken here and now. A compiler would gather its terms first, and run out of registers.
+// Take a sum here and now. A compiler would gather its terms first, and run out of registers.
 #define SETTLED(sum) __asm__("" : REGISTER(sum))
 
 INLINE void dot_bytes(int rows, Tile *tile, Codes codes, int inputs, int32_t sums[][TILE]) {

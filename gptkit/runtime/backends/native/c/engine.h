@@ -79,7 +79,7 @@ typedef struct {
     int64_t top;   // the length of its shortlist, or 0 for all the logits
     float *logits;
     int32_t *tokens; // of a shortlist
-    int32_t *sums;   // for a shortlist: room for each token's high sum, and then a bound for each tile
+    int32_t *sums;   // for a shortlist: room for each token's high sum, then each tile's bound
 } Wanted;
 
 typedef struct {
@@ -115,7 +115,7 @@ extern const Kernel scalar_kernel, avx2_kernel, avxvnni_kernel, avx512vnni_kerne
 
 #if defined(__x86_64__)
 #define HAS_AVX2 1
-#if !QUICK && (__clang_major__ >= 13 || (!defined(__clang__) && __GNUC__ >= 11))
+#if __clang_major__ >= 13 || (!defined(__clang__) && __GNUC__ >= 11)
 #define HAS_VNNI 1
 #endif
 #elif defined(__aarch64__)

@@ -14,7 +14,7 @@ typedef struct {
     const float *logits;
     const int64_t *tokens; // whose logits those are
     int64_t count;
-    int64_t repeats[2 * MOST_REPEATS]; // each token that has followed this one, and the repeat's size
+    int64_t repeats[2 * MOST_REPEATS]; // pairs: a token that followed before, and how long a repeat
     int64_t repeat_count;
     double temperature; // 0 is greedy
     uint64_t noise;
@@ -22,8 +22,8 @@ typedef struct {
     float chances[GUESSES];
 } Race;
 
-// A candidate's score is the logarithm of its odds. These were fitted to GPT-2's samples by logistic
-// regression, with the ridge's log-probabilities counting once.
+// A candidate's score is the logarithm of its odds. These were fitted to GPT-2's samples by
+// logistic regression, with the ridge's log-probabilities counting once.
 static const float FOR_NOISE = 0.9f, FOR_UNKNOWN = -2.6f, FOR_NONE = -0.2f;
 static const float FOR_REPEAT[] = {0.35f, 2.0f, 2.6f, 3.3f, 5.1f}; // by its length, from 1
 

@@ -1,7 +1,7 @@
 // The head, in two halves. A weight plus 128 is 16 * high + low.
 //
 // The high halves lie in tiles, and every row is multiplied by them all. The low ones lie by token:
-// a row that needs only its highest logits reads them just for the tokens that might be among those.
+// a row that needs only its highest logits reads them just for tokens that might be among those.
 #pragma once
 
 #include "highest.h"
@@ -89,7 +89,8 @@ INLINE void head_band(int rows, const Step *step, int first, int start, Tile *ti
 
     int half = code_bytes(in->inputs) / 2;
     for (int n = 0; n < count; n++) {
-        if (!first) prefetch_all(low_half(in, MIN(start + TILE + n, in->outputs - 1)), (size_t)half);
+        int later = MIN(start + TILE + n, in->outputs - 1);
+        if (!first) prefetch_all(low_half(in, later), (size_t)half);
         int32_t sums[MAX_ROWS];
         dot_column(rows, low_half(in, start + n), codes, half, sums);
         UNROLLED for (int r = 0; r < rows; r++) low[r][n] = sums[r];

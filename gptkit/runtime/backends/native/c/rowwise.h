@@ -90,7 +90,8 @@ static void add_spikes(const Instruction *in, float *restrict y, const float *x)
 static void run_on_row(const Pass *pass, const Instruction *in, int row) {
     const Row *own = pass->rows + row; // only for ALL_ROWS
     const float *restrict x = cell(pass, row, in->x), *restrict other = cell(pass, row, in->other);
-    const float *restrict weights = in->weights, *restrict scale = in->scale, *restrict bias = in->bias;
+    const float *restrict weights = in->weights;
+    const float *restrict scale = in->scale, *restrict bias = in->bias;
     float *restrict y = cell(pass, row, in->y);
     int width = in->inputs;
     switch (in->operation) {

@@ -1,8 +1,8 @@
 // Floats that come out the same on every CPU.
 //
 // A loop that treats each element by itself gives the same bits however it is vectorised, as long
-// as products are fused only where the code says so (-ffp-contract=off). A sum does not, so each is taken over
-// eight lanes in a fixed order. Nothing calls the system's exp, which differs between systems.
+// as products are fused only where the code says so (-ffp-contract=off). A sum does not, so each is
+// taken over eight lanes in a fixed order. Nothing calls the system's exp, which differs by system.
 #pragma once
 
 #include <string.h>
@@ -88,7 +88,8 @@ INLINE float exponential(float x) {
 }
 
 INLINE float sum_lanes(const floats *v) {
-    return (((*v)[0] + (*v)[4]) + ((*v)[2] + (*v)[6])) + (((*v)[1] + (*v)[5]) + ((*v)[3] + (*v)[7]));
+    floats x = *v;
+    return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
 }
 
 static inline float sum(const float *x, int count) {
