@@ -17,7 +17,7 @@ def results():
             "llama-f32": [50, 50, 50],
             "gptkit-fp32": [100, 105, 400],
             "llama-q8": [100, 200, 400],
-            "gptkit-int8-plain": [200, 300, 200],
+            "gptkit-int8-plain": [200, 360, 200],
         },
         "cold_start": {"llama-q8": [0.2], "gptkit-int8": [0.6]},
     }
@@ -28,9 +28,9 @@ def results():
 @pytest.mark.parametrize(
     "row",
     [
-        "gptkit fp32 ÷ llama.cpp F32 | ≥ 2.2 | 2.10 (2.00-8.00) | **missed**",
+        "gptkit fp32 ÷ llama.cpp F32 | ≥ 2.8 | 2.10 (2.00-8.00) | **missed**",
         # Ratios are taken round by round. That of the medians would be 1.
-        "gptkit int8, no speculation ÷ llama.cpp Q8_0 | ≥ 1.5 | 1.50 (0.50-2.00) | met",
+        "gptkit int8, no speculation ÷ llama.cpp Q8_0 | ≥ 1.8 | 1.80 (0.50-2.00) | met",
         "cold start ÷ llama.cpp Q8_0 | ≤ 1 | 3.00 | **missed**",
         "int8 KL on $x$.txt | ≤ 0.004 | 0.00300 | met",
         "agreement on $x$.txt | ≥ 0.97 | 0.960 | **missed**",

@@ -19,8 +19,8 @@ def model(tiny, tmp_path):
     return loaded_copy(tiny.bundle, tmp_path)
 
 
-def loaded_copy(bundle, folder):
-    model = gptkit.load(shutil.copytree(bundle, folder / "bundle"), threads=1)
+def loaded_copy(bundle, folder, **options):
+    model = gptkit.load(shutil.copytree(bundle, folder / "bundle"), threads=1, **options)
     text_of(model)
     return model
 
@@ -56,10 +56,13 @@ def test_weights_that_are_written_over_are_refused_until_put_back(tiny, model, c
 
 
 def test_so_are_quantised_weights(make_tiny, tmp_path):
-    model = loaded_copy(make_tiny("int8").bundle, tmp_path)
+    model = loaded_copy(make_tiny("int8").bundle, tmp_path, provider="cpu")
+    native = gptkit.load(model.bundle.folder, threads=1)
+    before = text_of(native)
     (model.bundle.folder / model.bundle.manifest.weights_file).write_bytes(b"")
     with pytest.raises(GptkitError, match="written over while in use"):
         text_of(model)
+    assert text_of(native) == before  # it runs its own packed copy
 
 
 def test_a_change_during_the_last_pass_is_noticed(model, monkeypatch):

@@ -48,8 +48,8 @@ for name in main.list_commands(None):
     ],
 )
 def test_the_threads_reach_every_model_of_a_command(cli, tiny, tmp_path, monkeypatch, arguments):
-    seen, real, before = set(), Sessions.of, dict(os.environ)
-    monkeypatch.setattr(Sessions, "of", lambda *a: seen.add(a[0].threads) or real(*a))
+    seen, real, before = set(), Sessions.stages, dict(os.environ)
+    monkeypatch.setattr(Sessions, "stages", lambda *a: seen.add(a[0].threads) or real(*a))
     monkeypatch.chdir(tmp_path)
     assert not cli(*(tiny.checkpoint if a == "CHECKPOINT" else a for a in arguments)).exit_code
     assert (seen, dict(os.environ)) == ({3}, before)

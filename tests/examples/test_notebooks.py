@@ -49,8 +49,8 @@ def test_number_is_probed_removed_and_traced(gpt2_bundle, tmp_path):
     kept = re.search(
         r"strongest 500 of .* keeps (\d+)% ± \d+% on 4 held-out pairs, and (\d+)%", page
     )
-    assert [int(share) for share in kept.groups()] == pytest.approx([85, 87], abs=2)
-    assert "The scores are rough" in page
+    assert [int(share) for share in kept.groups()] == pytest.approx([82, 85], abs=2)
+    assert "The scores are rough" not in page  # the default takes enough steps
     assert "MLP 10, MLP 11, head 10.9, MLP 9, head 7.4" in printed
 
 

@@ -69,7 +69,7 @@ def check(seed, precision, tmp_path):
     assert len(done.token_ids) == min(12, len(ids) - len(prompt))
     if precision == "fp32":
         room_to_guess = bundle.config.n_positions > 2
-        assert bundle.has_twin == (room_to_guess and "fused" in graphs_of(bundle))
+        assert bundle.has_twin == room_to_guess
         onnx.checker.check_model(folder / "onnx/model.onnx")
         logits = tiny.run(reference, prompt + done.token_ids[:-1])[0]
         assert done.token_ids == logits[len(prompt) - 1 :, : tiny.VOCAB].argmax(-1).tolist()

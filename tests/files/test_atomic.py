@@ -132,7 +132,7 @@ def test_a_signal_ends_the_process_and_leaves_no_partial_file(tmp_path, name, ha
 # Calls that write to a path. Those that are handed one of `replacing`'s files do not match.
 WRITES = re.compile(
     r"""\.write_(text|bytes)\( | \.(touch|tofile)\( | shutil\.(copy(?!fileobj)|move)
-    | open_memmap(?!\(.*,\ "r"\))
+    | open_memmap\((?!.*,\ "r"\))
     | (?<!archive\.)(?<!devnull\)\.)\bopen\(([^()]*,\s*)?(mode=)?["'][wax]
     | \b(savez\w*|np\.save|savefig|ZipFile|ParquetWriter|onnx\.save\w*)\(\s*\w*(path|folder)""",
     re.VERBOSE,

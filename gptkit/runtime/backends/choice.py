@@ -63,6 +63,10 @@ def on_cpu(bundle: Bundle, threads: int, briefly: bool = False) -> Backend:
 def _why_not_native() -> str | None:
     if not library.is_built():
         return "gptkit's own kernels were not built; `gptkit providers` says how to get them"
+    try:
+        library.library()
+    except GptkitError as error:
+        return str(error).rstrip(".")
     if not kernels.is_worth_running():
         return "gptkit's own kernels need AVX2 or ARM's dot product to be fast"
     return None

@@ -32,7 +32,8 @@ class Feed(NamedTuple):
     logits: int = 0  # for how many of the last ones
     capture: Sequence[str] = ()
     # For each token, the index of the one that it follows, or -1 for the slot's last. By default,
-    # and on a back end that is not `ragged`, each follows the one before.
+    # and on a back end that is not `ragged`, each follows the one before. So it must be with
+    # edits, or a captured map.
     parents: Sequence[int] = ()
     top: int = 0  # if set, a shortlist that holds this many of the highest logits will do
 

@@ -59,7 +59,8 @@ class NativeCache(Cache):
     def keep(self, slot: Slot, start: int, path: Sequence[int]) -> None:
         _, address, blocks = self._memories[slot]
         for depth, node in enumerate(path):
-            assert 0 <= start + depth <= start + node < slot.length
+            if not 0 <= start + depth <= start + node < slot.length:
+                raise ValueError("The path leaves the slot.")
             if node != depth:
                 sizes = self._heads, blocks, self._config.head_size
                 library().gptkit_move(address, *sizes, start + node, start + depth)

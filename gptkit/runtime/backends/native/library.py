@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 from gptkit.base.errors import GptkitError
 
+LAYOUT = 2
 TILE, GROUP, PLANES = 16, 64, 4
 QUERIES, MAX_TOP, MAX_THREADS = 6, 320, 64
 MOST_REPEATS, GUESSES = 32, 4
@@ -91,6 +92,8 @@ def library() -> ctypes.CDLL:
         loaded = ctypes.CDLL(path)
     except OSError as error:
         raise GptkitError(f"gptkit's own kernels cannot be loaded: {error}.") from None
+    if not hasattr(loaded, "gptkit_layout") or loaded.gptkit_layout() != LAYOUT:
+        raise GptkitError("gptkit's own kernels were built from other sources. Install it again.")
     signatures = {
         "gptkit_kernel": (c_void_p, [c_char_p]),
         "gptkit_run": (None, [c_void_p, c_void_p, c_int, c_int]),

@@ -14,17 +14,17 @@ from gptkit.bundle.layout import CONFIG
 from gptkit.bundle.weights_file import Index, write_weights
 from gptkit.files import cache
 from gptkit.files.atomic import WriteError, folder_made
+from gptkit.runtime.backends.native.library import LAYOUT
 from gptkit.runtime.backends.native.machine import aligned
 from gptkit.runtime.backends.native.packing import RIDGE, CheckedTensors, Tensors, packed_tensors
 
-_LAYOUT = 2
 _MOST_KEPT = 8  # each is as large as its model in int8
 
 
 def kept_weights(bundle: Bundle, twin: bool) -> Mapping[str, Array]:
     manifest = bundle.manifest
     sources = {name: entry for name, entry in manifest.files.items() if name.endswith("_data")}
-    key = cache.key_of("packed", _LAYOUT, twin, sources, manifest.files[CONFIG], manifest.tensors)
+    key = cache.key_of("packed", LAYOUT, twin, sources, manifest.files[CONFIG], manifest.tensors)
     path = cache.home() / cache.PACKED / f"{key}.weights"
     with contextlib.suppress(OSError, ValueError, TypeError):  # it is missing, or was changed
         return _mapped(path, *cache.recall(key))

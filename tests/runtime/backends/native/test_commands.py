@@ -51,3 +51,12 @@ def test_bench_times_it_beside_the_cpu(cli, odd_model):
     rows = {row["provider"]: row for row in map(json.loads, lines)}
     assert (rows["cpu"]["status"], rows["native"]["status"]) == ("ok", "ok")
     assert rows["native"]["kl"] > rows["cpu"]["kl"]  # which is compared with itself
+
+
+def test_kernels_from_other_sources_are_left_unused(make_tiny, monkeypatch):
+    bundle = make_tiny("int8").bundle
+    monkeypatch.setattr(library, "LAYOUT", 0)
+    monkeypatch.setattr(library, "library", library.library.__wrapped__)
+    assert gptkit.load(bundle).provider == "cpu"
+    with pytest.raises(gptkit.GptkitError, match="other sources"):
+        gptkit.load(bundle, provider="native")

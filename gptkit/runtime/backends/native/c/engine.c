@@ -92,6 +92,8 @@ EXPORT void gptkit_run(const Kernel *kernel, const Pass *pass, int first, int en
     if (threads > 1) pool_leave();
 }
 
+EXPORT int gptkit_layout(void) { return LAYOUT; }
+
 EXPORT size_t gptkit_block_bytes(int head_size) { return BLOCK_BYTES(head_size); }
 
 // Copy a token's keys and values to another place, in each of a cache's `heads` of all layers.

@@ -8,6 +8,9 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
+// Raise this, and the same in `library.py`, when a structure or the layout of the weights changes.
+enum { LAYOUT = 2 };
+
 enum {
     TILE = 16,     // outputs of a matrix that lie together, and tokens of a cache's block
     GROUP = 64,    // inputs that share a scale in int4. Every matrix has whole groups.
