@@ -12,7 +12,7 @@ BEGIN_TARGET("avx2,fma")
 #include "avx.h"
 
 #define KERNEL avx2_kernel
-enum { BYTE_BAND = 6, NIBBLE_BAND = 4 };
+enum { BYTE_BAND = 5, NIBBLE_BAND = 4 };
 
 INLINE vector settle(vector sums, vector part) {
     return _mm256_add_epi32(sums, _mm256_madd_epi16(part, _mm256_set1_epi16(1)));
