@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gptkit import GptkitError, analysis
-from gptkit.cli.analyze.saliency import _print_shaded
+from gptkit.cli.analyze.gradients import _print_shaded
 
 COMMANDS = {
     "scores": ["saliency", "--answer", "y", "--foil", "n", "--", "-a\x1b[2J"],

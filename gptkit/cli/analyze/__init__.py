@@ -1,10 +1,10 @@
 """`gptkit analyze`: both studies and their report, or one study by name."""
 
-from importlib import import_module
 from pathlib import Path
 
 import click
 
+from gptkit.cli.analyze import circuits, embeddings, gradients, units, views
 from gptkit.cli.analyze.shared import (
     check_output,
     corpus_option,
@@ -15,12 +15,16 @@ from gptkit.cli.analyze.shared import (
 from gptkit.cli.options import model_option, threads_limit
 from gptkit.cli.output import print_text
 
-# Each is a module here that holds a `command`.
-_STUDIES = ("tokens", "neighbors", "pca", "frequency", "lens", "attention", "patch", "surprise")
-_CIRCUITS = ("attribute", "circuit", "neuron", "features", "saliency", "trace")
+_STUDIES = [
+    *(embeddings.tokens, embeddings.neighbors, embeddings.pca, embeddings.frequency),
+    *(views.lens, views.attention, views.surprise),
+    *(circuits.attribute, circuits.patch, circuits.circuit),
+    *(units.neuron, units.features),
+    *(gradients.saliency, gradients.trace),
+]
 
 
-@click.group("analyze", invoke_without_command=True)
+@click.group("analyze", commands=_STUDIES, invoke_without_command=True)
 @model_option
 @output_option
 @corpus_option
@@ -47,7 +51,3 @@ def command(ctx: click.Context, model: str, output: Path, corpus: str | None) ->
         print_text("")
         log_notes(result.notes)
     print_text(f"The report is {page}")
-
-
-for _name in _STUDIES + _CIRCUITS:
-    command.add_command(import_module(f"{__name__}.{_name}").command, _name)

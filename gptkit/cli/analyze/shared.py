@@ -1,14 +1,14 @@
-"""What the `analyze` commands share: where files go, and how a result is shown."""
+"""What the `analyze` commands share: their common options, and how a result is shown."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from gptkit.base.progress import log
-from gptkit.cli.options import json_option, model_option, threads_limit
+from gptkit.cli.options import encoding_option, json_option, model_option, threads_limit
 from gptkit.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
@@ -43,6 +43,28 @@ corpus_option = click.option(
     metavar="FILE",
     help="UTF-8 text to count tokens in; - is standard input. By default, the model's own samples.",
 )
+
+
+def _or_none(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> Any:
+    return list(values) or None
+
+
+def repeated(name: str, metavar: str, help: str) -> Callable[..., Any]:
+    """An option that arrives as a list, or as None."""
+    return click.option(name, metavar=metavar, multiple=True, callback=_or_none, help=help)
+
+
+texts_argument = click.argument("texts", metavar="[TEXT]...", nargs=-1, callback=_or_none)
+
+
+def pairs_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """--pairs and --encoding."""
+    pairs = click.option(
+        "--pairs",
+        metavar="FILE",
+        help="A table of prompts, with the columns clean, corrupted, answer and foil as needed.",
+    )
+    return pairs(encoding_option(command))
 
 
 def study_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,97 @@
+"""The studies of why one answer came: `saliency` and `trace`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gptkit.cli.analyze.shared import (
+    repeated,
+    show,
+    study_options,
+    texts_argument,
+)
+from gptkit.cli.options import encoding_option
+
+if TYPE_CHECKING:
+    from gptkit.analysis.studies.saliency import Saliency
+
+
+@click.command()
+@click.argument("text")
+@click.option("--answer", metavar="TOKEN", help="The token to explain. By default the likeliest.")
+@click.option("--foil", metavar="TOKEN", help="Explain why the answer comes, and not this token.")
+@study_options
+def saliency(
+    text: str, answer: str | None, foil: str | None, model: str, output: Path, as_json: bool
+) -> None:
+    """Shade each token of TEXT by its part in what comes next, by integrated gradients.
+
+    \b
+    Example:
+      gptkit analyze saliency "The keys to the cabinet" --answer " are" --foil " is"
+    """
+    from gptkit import analysis
+
+    result = analysis.saliency(text, model, answer=answer, foil=foil)
+    if sys.stdout.isatty() and not as_json:
+        _print_shaded(result)
+    show(result, output, as_json)
+
+
+def _print_shaded(result: "Saliency") -> None:
+    """In the figure's colours, or the nearest that the terminal has."""
+    from matplotlib.colors import to_hex
+    from rich.console import Console
+    from rich.text import Text
+
+    from gptkit.analysis.figures.grid import SHADES, ink_on
+
+    text, largest = Text(), result.largest
+    for characters, score in result.spans():
+        shade = score / largest
+        text.append(characters, f"{to_hex(ink_on(shade))} on {to_hex(SHADES((1 + shade) / 2))}")
+    Console().print(text, end="\n\n", soft_wrap=True)
+
+
+@click.command()
+@texts_argument
+@repeated("--subject", "WORDS", "What the fact is about: a part of TEXT, or what fills its {}.")
+@repeated("--answer", "TOKEN", "One for all facts, or one each. By default the likeliest.")
+@click.option(
+    "--facts", metavar="FILE", help="A table with the columns prompt, subject and answer."
+)
+@encoding_option
+@click.option("--prompt-column", metavar="NAME", help="The column of --facts that has the prompts.")
+@click.option("--subject-column", metavar="NAME", help="The one that has the subjects.")
+@click.option("--answer-column", metavar="NAME", help="The one that has the answers.")
+@repeated("--target", "PART", "Restore only residual, mlp or attention. Repeats. By default all.")
+@click.option(
+    "--window",
+    type=int,
+    help="Blocks whose MLPs or attention are restored together. By default about a fifth.",
+)
+@click.option(
+    "--noise", default=3.0, show_default=True, help="In standard deviations of the embedding."
+)
+@click.option(
+    "--samples", default=10, show_default=True, help="Draws of the noise to average over."
+)
+@click.option("--seed", default=0, show_default=True, help="Of the noise.")
+@study_options
+def trace(texts: list[str] | None, model: str, output: Path, as_json: bool, **options: Any) -> None:
+    """Trace a fact: add noise to its subject, then restore each state in turn.
+
+    Several facts are averaged by each token's role, such as the subject's last.
+
+    \b
+    Examples:
+      gptkit analyze trace "The Space Needle is in downtown" \\
+        --subject "The Space Needle" --answer " Seattle"
+      gptkit analyze trace --facts examples/facts.csv --samples 3
+    """
+    from gptkit import analysis
+
+    result = analysis.trace(texts, model, **options)
+    show(result, output, as_json, rows=len(result.tokens))
