@@ -10,19 +10,20 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
 from benchmarks.environments import ENVIRONMENTS, OPTIMUM, ROOT
 from benchmarks.peers.contenders import CTRANSLATE2, FAMILIES, LLAMA_CPP, Contender
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
 from gptkit.bench.worker import Worker
 from gptkit.bundle import Bundle
+from gptkit.bundle.location import HubName
+from gptkit.export.checkpoint.hub import Repository
 
 _CHECKPOINT_FILES = [
     "config.json",
     "model.safetensors",
-    "tokenizer*.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
     "vocab.json",
     "merges.txt",
 ]
@@ -32,7 +33,9 @@ _CTRANSLATE2_CONVERTER = replace(CTRANSLATE2, name="ctranslate2-converter", laye
 class Models:
     def __init__(self, name: str, bundles: Iterable[Path] = ()) -> None:
         """`name` is on the Hub. `bundles` stand in for gptkit's exports of their precisions."""
-        self.checkpoint = Path(snapshot_download(name, allow_patterns=_CHECKPOINT_FILES))
+        source = Repository(HubName(name))
+        files = [source.path(file) for file in _CHECKPOINT_FILES if source.has(file)]
+        self.checkpoint = files[0].parent
         revision = self.checkpoint.name[:8]
         self.folder = ENVIRONMENTS / "models" / f"{name.rpartition('/')[2]}-{revision}"
         self.folder.mkdir(parents=True, exist_ok=True)
