@@ -106,9 +106,11 @@ def cost(text: Path, models: tuple[str, ...], characters: int, threads: int) -> 
 @click.option("-m", "--model", required=True, help="A small one, so as to hide no growth.")
 @click.option("--rows", default=5000, show_default=True)
 @click.option("--format", "kinds", multiple=True, default=["csv", "parquet"], show_default=True)
-def growth(model: str, rows: int, kinds: tuple[str, ...]) -> None:
+@click.option("--group", is_flag=True, help="Score each 1,000 rows as the parts of one text.")
+def growth(model: str, rows: int, kinds: tuple[str, ...], group: bool) -> None:
     """The time and peak memory of the whole command, at some rows and at ten times as many."""
     lines, checks = [], []
+    options = ["-m", model, *(["--group", "story"] if group else [])]
     with tempfile.TemporaryDirectory() as folder:
         for kind in kinds:
             found = []
@@ -117,7 +119,7 @@ def growth(model: str, rows: int, kinds: tuple[str, ...]) -> None:
                 # In a process of its own, since a child's peak starts from its parent's size.
                 subprocess.run([sys.executable, "-c", _MAKE, data, str(count)], check=True)
                 checks.append(busy_cores())
-                found.append(_whole_command("score", data, "-m", model, "-o", output))
+                found.append(_whole_command("score", data, *options, "-o", output))
                 lines.append([f"{count:,} rows of {kind}", *(f"{x:.1f}" for x in found[-1])])
             lines.append(["ratio", *(f"{b / a:.2f}" for a, b in zip(*found, strict=True))])
     _report(["", "Seconds", "Peak MiB"], lines, 1, checks)
@@ -131,8 +133,8 @@ def rows():
     draw = random.Random(0)
     for n in range(int(sys.argv[2])):
         text, note = draw.randbytes(10).hex(" ", 3), draw.randbytes(200).hex()
-        yield {"id": f"{n:07}", "text": text, "note": note}
-write_table(pathlib.Path(sys.argv[1]), Sheet(["id", "text", "note"], rows, {}))
+        yield {"id": f"{n:07}", "story": str(n // 1000), "text": text, "note": note}
+write_table(pathlib.Path(sys.argv[1]), Sheet(["id", "story", "text", "note"], rows, {}))
 """
 
 

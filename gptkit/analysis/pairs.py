@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from gptkit.analysis.answers import IdText
 from gptkit.base.errors import GptkitError
 from gptkit.datasets.api import table_of
-from gptkit.datasets.formats.rows import Cells, Reading, as_json, as_text, plain
+from gptkit.datasets.formats.rows import Cells, InputRow, Reading, as_json, as_text, plain
 from gptkit.datasets.reader import is_table, text_of
-from gptkit.datasets.table import InputRow, InputTable
+from gptkit.datasets.table import InputTable
 from gptkit.files.textfile import TextPath, name_of, read_chunks
 
 MAX_PROMPTS = 10_000

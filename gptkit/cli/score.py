@@ -27,11 +27,20 @@ if TYPE_CHECKING:
 @click.command("score")
 @click.argument("data", nargs=-1)
 @table_options()
+@click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    metavar="NAME",
+    help="Neighbouring rows with equal values in this column are the parts of one text, such as "
+    "its words. Repeat it for several columns.",
+)
 @click.option("--context-column", metavar="NAME", help="What is read before the text, unscored.")
 @click.option(
     "--exact-join",
     is_flag=True,
-    help="Put nothing between a context and its text. By default a space goes where prose has one.",
+    help="Put nothing between a context and its text, or between the rows of a group. By default "
+    "a space goes where prose has one.",
 )
 @click.option("--against", metavar="NAME", help="A column of rivals. Prints the accuracy.")
 @click.option(
@@ -53,6 +62,7 @@ if TYPE_CHECKING:
 @shared.json_option
 def command(
     data: tuple[str, ...],
+    groups: tuple[str, ...],
     context_column: str | None,
     exact_join: bool,
     against: str | None,
@@ -74,26 +84,30 @@ def command(
       echo "The cat sat on the mat." | gptkit score --json
       gptkit score "corpus/*.jsonl.gz" --column text -o scores.parquet
       gptkit score stimuli.xlsx --column sentence --by word -o surprisal.csv
+      gptkit score stories.tsv --column word --group story -o surprisal.csv
       gptkit score pairs.jsonl --column sentence_good --against sentence_bad --json
     """
-    from gptkit.datasets.jobs.score import ScoreJob
+    from gptkit.datasets.jobs.score import ScoreJob, check_grouping
     from gptkit.datasets.reader import BINARY, kind_of
 
     if not data and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("Give a FILE, or pipe text to standard input.")
-    if exact_join and context_column is None:
-        raise click.UsageError("--exact-join needs --context-column.")
+    if exact_join and context_column is None and not groups:
+        raise click.UsageError("--exact-join needs --context-column or --group.")
     given = TableCommand(data or ("-",), **options)
     for_tables = given.column, given.output, given.sheet, given.ray, context_column, against, by
-    if all(option is None for option in for_tables) and kind_of(given.data[0]) not in BINARY:
+    is_table = groups or any(option is not None for option in for_tables)
+    if not is_table and kind_of(given.data[0]) not in BINARY:
         if len(data) > 1:
             raise click.UsageError("Give one text, or --column or --by row for a table.")
         _score_text(given, stride, page)
     elif page:
         raise click.UsageError("--html shows one text, not a table.")
     else:
-        job = ScoreJob(by or "row", against is not None, start_token, stride, exact_join)
-        given.run(job, against, context_column, summary_only=job.paired)
+        check_grouping(groups, given.column, context_column)
+        paired = against is not None
+        job = ScoreJob(by or "row", paired, start_token, stride, exact_join, grouped=bool(groups))
+        given.run(job, against, context_column, *groups, summary_only=paired)
 
 
 def _score_text(given: TableCommand, stride: int | None, page: Path | None) -> None:

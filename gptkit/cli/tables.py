@@ -16,9 +16,10 @@ from gptkit.cli import options as shared
 from gptkit.cli.output import print_json, print_text
 
 if TYPE_CHECKING:
+    from gptkit.datasets.formats.rows import InputRow
     from gptkit.datasets.jobs.job import TableJob
     from gptkit.datasets.run import JobRun, Summary
-    from gptkit.datasets.table import InputRow, InputTable
+    from gptkit.datasets.table import InputTable
     from gptkit.runtime.model import Model
 
 Command = TypeVar("Command", bound=Callable[..., Any])

@@ -12,7 +12,7 @@ from gptkit.datasets.formats.rows import TEXT, Reading
 from gptkit.datasets.frames import Frame, frame_of
 from gptkit.datasets.jobs.generate import USUAL_COLUMNS, GenerateJob
 from gptkit.datasets.jobs.job import TableJob
-from gptkit.datasets.jobs.score import ScoreJob
+from gptkit.datasets.jobs.score import ScoreJob, check_grouping
 from gptkit.datasets.jobs.states import EmbedJob, ExtractJob
 from gptkit.datasets.run import JobRun, check_target
 from gptkit.datasets.table import InputTable
@@ -32,6 +32,7 @@ def score(
     context_column: str | None = None,
     against: str | None = None,
     by: str = "row",
+    group: str | Iterable[str] | None = None,
     start_token: bool = True,
     stride: int | None = None,
     exact_join: bool = False,
@@ -40,11 +41,17 @@ def score(
 ) -> Any:
     """Log-probabilities `by` "row", "word" or "token". `against` names a column of rivals.
 
-    A context and its text are joined as in prose: by a space, but not before a comma or "n't".
-    With `exact_join`, nothing is put between them. `edits` apply to every row.
+    `group` names one column or several. Neighbouring rows with equal values in them are the parts
+    of one text, such as its words, and each row gets its surprisal after those above it.
+
+    Such parts, or a context and its text, are joined as in prose: by a space, but not before a
+    comma or "n't". With `exact_join`, nothing is put between them. `edits` apply to every row.
     """
-    job = ScoreJob(by, against is not None, start_token, stride, exact_join, edits)
-    return _apply(job, data, model, column_names(column, against, context_column), **common)
+    groups = [group] if isinstance(group, str | int) else list(() if group is None else group)
+    check_grouping(groups, column, context_column)
+    job = ScoreJob(by, against is not None, start_token, stride, exact_join, edits, bool(groups))
+    names = column_names(column, against, context_column, *groups)
+    return _apply(job, data, model, names, **common)
 
 
 def embed(
@@ -100,9 +107,8 @@ def column_names(column: str | None, *others: str | None) -> tuple[str, ...]:
 
 
 def reading_for(job: TableJob, names: tuple[str, ...], encoding: str, sheet: str | None) -> Reading:
-    return Reading(
-        names, USUAL_COLUMNS if isinstance(job, GenerateJob) else (TEXT,), encoding, sheet
-    )
+    usual = USUAL_COLUMNS if isinstance(job, GenerateJob) else (TEXT,)
+    return Reading(names, usual, encoding, sheet, grouped=job.grouped)
 
 
 def _apply(

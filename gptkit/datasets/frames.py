@@ -7,11 +7,15 @@ from typing import Any
 from gptkit.base.errors import GptkitError
 from gptkit.base.extras import from_extra
 from gptkit.datasets.formats import json_rows, parquet
-from gptkit.datasets.formats.rows import TEXT, Cells, Contents, Notes, Reading, Row, distinct
+from gptkit.datasets.formats.rows import TEXT, Cells, Contents, Notes, Reading, Row, distinct, plain
 from gptkit.datasets.reader import checked
 from gptkit.datasets.table import InputTable, RowSource
 
 _BATCH_ROWS = 1024
+_MISSING = (
+    "A missing text is an empty part, which costs 0 bits. pandas also reads the words NA, null and "
+    "None as missing, unless it is given keep_default_na=False."
+)
 
 
 class Frame:
@@ -46,6 +50,10 @@ class _Pandas(Frame):
         names = [str(name) for name in self.data.columns]
         notes: Notes = {}
         columns = distinct(names, notes)
+        if reading.grouped:
+            texts = self.data.loc[:, [plain(name) == plain(reading.names[0]) for name in names]]
+            if texts.isna().any(axis=None):
+                notes["missing"] = _MISSING
 
         def rows() -> Iterator[Cells]:
             for start in range(0, len(self.data), _BATCH_ROWS):

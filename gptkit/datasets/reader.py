@@ -92,7 +92,7 @@ def _from_text(
         )
         if "".join(start[:200].split()).startswith(('{"', '[{"', '["')):
             return json_rows.read(name, pieces, reading, by_line=True)
-        cells = first.translate(dict.fromkeys(map(ord, ',;"'), "\t")).split("\t")
+        cells = first.translate(dict.fromkeys(map(ord, ',;|"'), "\t")).split("\t")
         if reading.names != (TEXT,) or "\t" in first or TEXT in map(plain, cells):
             return delimited.read(Lines(pieces), reading, wait)
     return lines.read(Lines(pieces))
@@ -100,9 +100,10 @@ def _from_text(
 
 def checked(name: str, contents: Contents, reading: Reading) -> Contents:
     """`contents`, with its rows checked for bad bytes, and its notes logged as they arise."""
+    notes = contents.notes  # rows that held `contents` would be a cycle, and outlive their pass
 
     def tell() -> None:
-        for note in contents.notes.values():
+        for note in notes.values():
             if (message := f"{name}: {note}") not in reading.said:
                 reading.said.add(message)
                 log.warning("%s", message)

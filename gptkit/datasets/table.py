@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log, track
-from gptkit.datasets.formats.rows import Cells, Contents, Reading, Row
+from gptkit.datasets import groups
+from gptkit.datasets.formats.rows import Contents, InputRow, Reading, Row
 from gptkit.datasets.reader import choose_columns, files_named, open_table, text_of
 from gptkit.files.atomic import replacing
 from gptkit.files.textfile import TextPath, name_of, opened
@@ -34,23 +35,16 @@ class InputChangedError(GptkitError):
     """A later pass over a table did not find the rows of the first."""
 
 
-class InputRow(NamedTuple):
-    """A row, with the cells that were asked for as text. One with a problem has no texts."""
-
-    line: int
-    cells: Cells
-    texts: tuple[str, ...]
-    problem: str | None
-    text_columns: Sequence[str] = ()  # in the file's own spelling
-
-
 class RowSource(NamedTuple):
     name: str
     open: Callable[[], contextlib.AbstractContextManager[Contents]]
 
 
 class Size(NamedTuple):
-    """A chunk ends at this many rows, or once their texts have this many characters."""
+    """A chunk ends at this many rows, or once their texts have this many characters.
+
+    It then goes on to the end of a text that is spread over rows.
+    """
 
     rows: int
     chars: int
@@ -139,14 +133,18 @@ class InputTable:
     def _chunks(self, size: Size) -> Iterator[tuple[str, list[InputRow]]]:
         chunk: list[InputRow] = []
         digest, chars, held = hashlib.sha256(), 0, 0
-        for entry in self.entries():
+        entries, grouped = self.entries(), self.reading.grouped
+        if grouped:
+            entries = groups.within_limits(groups.without_holes(entries))
+        for entry in entries:
+            full = len(chunk) >= size.rows or chars >= size.chars or held >= _CHUNK_CELL_CHARS
+            if full and not (grouped and groups.continues(chunk[-1], entry)):
+                yield digest.hexdigest()[:16], chunk
+                chunk, digest, chars, held = [], hashlib.sha256(), 0, 0
             whole = repr((entry.cells, entry.texts, entry.problem)).encode(errors="replace")
             chunk.append(entry)
             digest.update(whole)
             chars, held = chars + sum(map(len, entry.texts)), held + len(whole)
-            if len(chunk) == size.rows or chars >= size.chars or held >= _CHUNK_CELL_CHARS:
-                yield digest.hexdigest()[:16], chunk
-                chunk, digest, chars, held = [], hashlib.sha256(), 0, 0
         if chunk:
             yield digest.hexdigest()[:16], chunk
 

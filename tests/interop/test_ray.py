@@ -34,8 +34,8 @@ sys.addaudithook(guard)
 def on_ray(tmp_path):
     """Run Python in Ray's environment, and see that nothing tried to reach another host."""
     (tmp_path / "sitecustomize.py").write_text(GUARD)
-    lines = (f"{n:05},{f'Row {n} of many.' * (n % 4)}\n" for n in range(3600))
-    (tmp_path / "in.csv").write_text("id,text\n" + "".join(lines))
+    lines = (f"{n:05},{n // 7},{f'Row {n} of many.' * (n % 4)}\n" for n in range(3600))
+    (tmp_path / "in.csv").write_text("id,story,text\n" + "".join(lines))
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"} | {
         "PYTHONPATH": os.pathsep.join(map(str, [tmp_path, ROOT])),
         "OUTSIDE": str(tmp_path / "outside"),
@@ -58,8 +58,10 @@ def contents(path):
     return [(file.relative_to(path), file.read_bytes()) for file in files]
 
 
-def test_with_no_address_it_starts_a_cluster_of_its_own(on_ray, cli, tiny, tmp_path):
+@pytest.mark.parametrize("options", [[], ["--group", "story"]], ids=["rows", "groups"])
+def test_with_no_address_it_starts_a_cluster_of_its_own(on_ray, cli, tiny, tmp_path, options):
     words = ["score", tmp_path / "in.csv", "--column", "text", "-m", tiny.bundle, "--threads", "1"]
+    words += options
     done = on_ray("-m", "gptkit", *words, "--json", "-o", "ray.csv", "--ray")
     assert done.stdout == cli(*words, "--json", "-o", tmp_path / "here.csv").stdout
     assert contents(tmp_path / "ray.csv") == contents(tmp_path / "here.csv")

@@ -60,7 +60,7 @@ def main():
         for name in ("first", "second"):
             with mock.patch.dict(os.environ, GPTKIT_HOME=str(Path(name).resolve())):
                 cluster.add_node(num_cpus=1, **sizes)
-        with mock.patch("gptkit.datasets.api.Score", Dying):
+        with mock.patch("gptkit.datasets.api.ScoreJob", Dying):
             datasets.score("in.csv", model, by="word", output="ray-words.csv", ray=cluster.address)
         with ray.init(cluster.address):
             run_the_others(model, "ray", ray=True)

@@ -41,6 +41,8 @@ def read(lines: Lines, reading: Reading, wait: bool = True) -> Contents:
         exact=reading.exact,
         multiline=not reading.typed,
         quotes_text=header_line.startswith('"'),
+        quotes_commas=not any("," in line and '"' not in line for _, line in head),
+        speech=reading.grouped,
     )
     records = quoting.records(lines, dialect, notes)
     if fenced:

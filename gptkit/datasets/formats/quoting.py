@@ -28,6 +28,8 @@ class Dialect:
     exact: bool = False  # then a second space may be, so it is not dropped in silence
     multiline: bool = True  # a quoted cell may hold line breaks
     quotes_text: bool = False  # the file's writer quotes text even where no rule asks for it
+    quotes_commas: bool = True  # it may quote a cell for its comma, as Excel does even in TSV
+    speech: bool = False  # cells are parts of running text, where marks around a word are usual
 
     def cells(self, lines: Iterable[str]) -> list[str] | None:
         """The first row of `lines`, or None if it breaks the rules of quoting."""
@@ -92,7 +94,7 @@ def _record(first: Line, lines: Lines, dialect: Dialect, notes: Notes) -> GridRo
         return _loosely(first, dialect)
     if len(taken) == 1:
         if dialect.separator == "\t" and not dialect.quotes_text and '"' in line:
-            _note_dropped_quotes(first, cells, notes)
+            cells = _with_marks_of_speech(first, cells, dialect, notes)
         return GridRow(number, cells)
 
     texts = [text for _, text in taken]
@@ -127,19 +129,25 @@ def _look_like_rows(lines: list[str], cells: list[str], dialect: Dialect) -> boo
     return len(numbered) == 1 or lines[0].startswith('"')
 
 
-def _note_dropped_quotes(line: Line, cells: list[str], notes: Notes) -> None:
+def _with_marks_of_speech(
+    line: Line, cells: list[str], dialect: Dialect, notes: Notes
+) -> list[str]:
     """In TSV, marks around one cell, where no rule asks for them, may be those of speech."""
     number, text = line
     typed = without_end(text).split("\t")
     if len(typed) != len(cells):
-        return
-    needless = (
-        as_typed == _quoted(cell) and not _needs_quotes(cell, "\t")
-        for as_typed, cell in zip(typed, cells, strict=True)
-    )
-    if any(needless):
+        return cells
+
+    def meant(as_typed: str, cell: str) -> str:
+        if as_typed != _quoted(cell) or _needs_quotes(cell, "\t"):
+            return cell
+        if dialect.speech and cell and not (dialect.quotes_commas and "," in cell):
+            return as_typed
         message = f"Quotation marks around a cell, as on line {number}, are not read as text. "
         notes.setdefault("enclosed", message + _IF_TEXT)
+        return cell
+
+    return list(map(meant, typed, cells))
 
 
 def _loosely(line: Line, dialect: Dialect) -> GridRow:

@@ -23,6 +23,16 @@ class Row(NamedTuple):
     problem: str | None = None  # why the row cannot be trusted
 
 
+class InputRow(NamedTuple):
+    """A row, with the cells that were asked for as text. One with a problem has no texts."""
+
+    line: int
+    cells: Cells
+    texts: tuple[str, ...]
+    problem: str | None
+    text_columns: Sequence[str] = ()  # in the file's own spelling
+
+
 class Placeholder(str):
     """What stands in a cell that has no value. It is passed on, but is no text for a model."""
 
@@ -39,6 +49,7 @@ class Reading:
     sheet: str | None = None
     typed: bool = False  # as lists are: any text file may have columns, and a line is a row
     exact: bool = False  # a space before a cell may be meant, as in a token, so none is guessed at
+    grouped: bool = False  # rows are the parts of texts, and `names[1:]` tell which
     said: set[str] = field(default_factory=set, compare=False)  # a file is read more than once
 
     def is_header(self, names: Sequence[str], first: bool) -> bool:

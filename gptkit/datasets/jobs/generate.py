@@ -8,9 +8,9 @@ from gptkit.architecture.config import Config
 from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
-from gptkit.datasets.formats.rows import Cells
+from gptkit.datasets.formats.rows import Cells, InputRow
 from gptkit.datasets.jobs.job import ROW, Part, TableJob, check_filled, failed
-from gptkit.datasets.table import InputRow, Size
+from gptkit.datasets.table import Size
 from gptkit.runtime.decoding.options import Options
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.edits import targets

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
-from gptkit.datasets.formats.rows import ERROR, Cells
-from gptkit.datasets.table import InputRow, Size
+from gptkit.datasets.formats.rows import ERROR, Cells, InputRow
+from gptkit.datasets.table import Size
 from gptkit.runtime.edits import Change, Edits
 from gptkit.runtime.hooks import hook_error
 from gptkit.runtime.model import Model
@@ -40,6 +40,7 @@ class Part:
 class TableJob(ABC):
     verb: ClassVar[str]
     edits: Edits = ()  # for every row
+    grouped: bool = False  # whether it needs whole texts that are spread over rows
 
     @abstractmethod
     def columns(self) -> dict[str, str]:

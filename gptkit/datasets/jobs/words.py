@@ -41,42 +41,50 @@ def token_sets(bundle: Bundle) -> Array:
     return sets
 
 
-def surprisals(previous: bytes, pieces: Sequence[bytes], scores: Array) -> Iterator[Cells]:
+class ScoredText:
     """`pieces` are the bytes of the tokens after `previous`. `scores` has one more record."""
-    blanked_previous, *blanked = _blanked([previous, *pieces])
 
-    def boundary(at: int) -> float:
+    def __init__(self, previous: bytes, pieces: Sequence[bytes], scores: Array) -> None:
+        self._pieces, self._scores = pieces, scores
+        self._blanked_previous, *self._blanked = _blanked([previous, *pieces])
+        self._edges = dict.fromkeys([*_starts(self._blanked), len(pieces)])  # of words, in order
+
+    def words(self) -> Iterator[Cells]:
+        for start, end in pairwise(self._edges):
+            outline = b"".join(self._blanked[start:end])
+            letters = slice(len(outline) - len(outline.lstrip()), len(outline.rstrip()))
+            if word := b"".join(self._pieces[start:end])[letters]:
+                yield {"word": word.decode(errors="backslashreplace")} | self.surprisal(start, end)
+
+    def surprisal(self, start: int, end: int) -> Cells:
+        """Of the tokens from `start` to `end`, which may be several words, or a part of one."""
+        plain = total_log_prob(self._scores[start:end])
+        correction = self._boundary(end) - self._boundary(start)
+        return {"surprisal": bits(plain + correction), "surprisal_uncorrected": bits(plain)}
+
+    def _boundary(self, at: int) -> float:
         """The log-probability that a word begins with token `at`, given those before it."""
-        piece = pieces[at] if at < len(pieces) else b" "
-        sets = scores["sets"][at].tolist()
-        if (blanked[at - 1] if at else blanked_previous).endswith(b" "):
+        if at not in self._edges:
+            return 0.0  # so the parts of a word add up to the word
+        if (self._blanked[at - 1] if at else self._blanked_previous).endswith(b" "):
             return 0.0  # the token before has already ended its word
+        piece = self._pieces[at] if at < len(self._pieces) else b" "
+        sets = self._scores["sets"][at].tolist()
         if piece[:1].isspace():
             return float(sets[_SPACE if piece.startswith(b" ") else _ASCII_WHITE])
-        if not blanked[at].startswith(b" "):
+        if not self._blanked[at].startswith(b" "):
             return float(sets[_NO_SPACE])
         if _begins_white(piece):
             return float(sets[_ANY_WHITE])
         # This space takes several tokens, and the first could also begin a mark such as U+3002.
         end = at + 1
-        while not _begins_white(b"".join(pieces[at:end])):
+        while not _begins_white(b"".join(self._pieces[at:end])):
             end += 1
-        return float(np.logaddexp(sets[_ANY_WHITE], total_log_prob(scores[at:end])))
-
-    for start, end in pairwise([*_starts(blanked), len(pieces)]):
-        outline = b"".join(blanked[start:end])
-        letters = slice(len(outline) - len(outline.lstrip()), len(outline.rstrip()))
-        if word := b"".join(pieces[start:end])[letters]:
-            plain = total_log_prob(scores[start:end])
-            yield {
-                "word": word.decode(errors="backslashreplace"),
-                "surprisal": bits(plain + boundary(end) - boundary(start)),
-                "surprisal_uncorrected": bits(plain),
-            }
+        return float(np.logaddexp(sets[_ANY_WHITE], total_log_prob(self._scores[at:end])))
 
 
 def bits(log_prob: float) -> float | None:
-    return -log_prob / math.log(2) if math.isfinite(log_prob) else None
+    return (0 - log_prob) / math.log(2) if math.isfinite(log_prob) else None  # never -0.0
 
 
 def _begins_white(piece: bytes) -> bool:
