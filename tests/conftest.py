@@ -63,8 +63,9 @@ def tiny(make_tiny):
     return make_tiny()
 
 
-@pytest.fixture(scope="session", params=["gpt2", "gpt_neox", "llama"])
+@pytest.fixture(scope="session", params=["gpt2", "gpt_neox", "llama", "gpt_neo", "qwen3"])
 def each_family(request, make_tiny, tiny):
+    """Qwen2 has no operation of its own, so only the tests of drawn models take it."""
     return tiny if request.param == "gpt2" else make_tiny(family=request.param)
 
 
@@ -111,7 +112,10 @@ def gpt2_reference():
     return GPT2LMHeadModel.from_pretrained(DEFAULT_MODEL, attn_implementation="eager").eval()
 
 
-@pytest.fixture(scope="session", params=["EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M"])
+@pytest.fixture(
+    scope="session",
+    params=["EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/gpt-neo-125m"],
+)
 def real_family(request, tmp_path_factory):
     """A real model of each other family: its name, and its fp32 bundle."""
     folder = tmp_path_factory.mktemp("real") / "bundle"

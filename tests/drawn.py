@@ -3,11 +3,16 @@
 from tests import tiny
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+WINDOWS = [2, 3, 7, 16, 17, 33]  # around the size of a block of the cache
+
+
+def family_for(seed):
+    return list(tiny.FAMILIES)[seed % len(tiny.FAMILIES)]
 
 
 def draw_model(draw, family):
     """`draw` is a `random.Random`."""
-    settings = {"gpt2": _gpt2, "gpt_neox": _neox, "llama": _llama}[family](draw) | {
+    settings = _DRAWS[family](draw) | {
         "vocab_size": draw.choice([257, 258, 320]),
         "tie_word_embeddings": draw.random() < 0.5,
     }
@@ -57,6 +62,39 @@ def _llama(draw):
     }
 
 
+def _neo(draw):
+    heads, layers = draw.choice([1, 2, 3]), draw.randint(1, 3)
+    kinds = ["local", *draw.choices(["local", "global"], k=layers - 1)]
+    return {
+        "num_heads": heads,
+        "hidden_size": heads * draw.choice([5, 8, 8, 16, 24]),
+        "num_layers": layers,
+        "attention_types": [[draw.sample(kinds, layers), 1]],
+        "window_size": draw.choice(WINDOWS),
+        "max_position_embeddings": draw.choice([40, 64, 65, 150]),
+        "intermediate_size": draw.choice([None, 7, 40, 130]),
+        "activation_function": draw.choice(["gelu_new", "gelu", "relu"]),
+        "layer_norm_epsilon": draw.choice([1e-5, 0.05]),
+    }
+
+
+def _qwen3(draw):
+    settings = _llama(draw)
+    del settings["mlp_bias"]
+    return settings | {
+        "use_sliding_window": draw.random() < 0.7,
+        "sliding_window": draw.choice(WINDOWS),
+        "max_window_layers": draw.randrange(settings["num_hidden_layers"]),
+    }
+
+
+def _qwen2(draw):
+    settings = _qwen3(draw)
+    del settings["attention_bias"]
+    settings["hidden_size"] = settings["num_attention_heads"] * settings.pop("head_dim")
+    return settings
+
+
 def _rotary_model(draw, **rope):
     context = draw.choice([17, 64, 65, 150])
     scalings = [
@@ -71,3 +109,13 @@ def _rotary_model(draw, **rope):
         "intermediate_size": draw.choice([7, 40, 130]),
         "attention_bias": draw.random() < 0.5,
     }
+
+
+_DRAWS = {
+    "gpt2": _gpt2,
+    "gpt_neox": _neox,
+    "llama": _llama,
+    "gpt_neo": _neo,
+    "qwen2": _qwen2,
+    "qwen3": _qwen3,
+}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tests.gradients import blocks_of
-from tests.hooks import MODULES
+from tests.hooks import MODULES, first_norm
 
 # Of different lengths, and differing first in the middle, at the start and at the end.
 CLEAN, CORRUPTED = ["abcde", "fgh", "ijklmn"], ["abXdY", "Zgh", "ijklmW"]
@@ -46,7 +46,7 @@ def encoded_with_sets(model):
 @cache
 def ungrouped(reference):
     """The same function, with a key and a value head for each head."""
-    if reference.config.model_type != "llama":
+    if not hasattr(reference.config, "num_key_value_heads"):
         return reference
     config = copy.deepcopy(reference.config)
     group = config.num_attention_heads // config.num_key_value_heads
@@ -54,7 +54,7 @@ def ungrouped(reference):
     tensors = reference.state_dict()
     for name, tensor in tensors.items():
         if "k_proj" in name or "v_proj" in name:
-            by_head = tensor.unflatten(0, (-1, config.head_dim))
+            by_head = tensor.unflatten(0, (reference.config.num_key_value_heads, -1))
             tensors[name] = by_head.repeat_interleave(group, 0).flatten(0, 1)
     model = type(reference)(config).eval()
     model.load_state_dict(tensors)
@@ -80,8 +80,8 @@ def run_by_edges(reference, ids, read=lambda receiver, x, senders: x, embeddings
         return outputs["embeddings"][None], *x[1:]
 
     def install(hooks, n, block):
-        attention, stream = getattr(block, attention_name), []
-        norm = block.ln_1 if family == "gpt2" else block.input_layernorm
+        attention, stream = block.get_submodule(attention_name), []
+        norm = first_norm(block)
 
         def enter(_, x):
             stream.append(x[0])

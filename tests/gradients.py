@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import numpy as np
 import torch
 
-from tests.hooks import _Hooks
+from tests.hooks import _Hooks, states_of
 
 
 def by_autograd(reference, ids, read):
@@ -33,7 +33,8 @@ def mean_jacobians(reference, windows, first=16):
     outputs = []
     with ExitStack() as hooks:
         for block in blocks_of(reference):
-            hooks.enter_context(block.register_forward_hook(lambda _, __, x: outputs.append(x)))
+            hook = block.register_forward_hook(lambda _, __, x: outputs.append(states_of(x)))
+            hooks.enter_context(hook)
         reference(torch.tensor(windows))
     rows = [
         torch.autograd.grad(total, outputs[:-1], retain_graph=True)

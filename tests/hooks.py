@@ -17,7 +17,18 @@ MODULES = {
     "dense_h_to_4h dense_4h_to_h",
     "llama": "embed_tokens layers norm self_attn o_proj post_attention_layernorm "
     "gate_proj down_proj",
+    "gpt_neo": "wte h ln_f attn.attention out_proj ln_2 c_fc c_proj",
 }
+MODULES["qwen2"] = MODULES["qwen3"] = MODULES["llama"]
+
+
+def states_of(output):
+    """GPT-Neo's block returns its attention too."""
+    return output[0] if isinstance(output, tuple) else output
+
+
+def first_norm(block):
+    return block.ln_1 if hasattr(block, "ln_1") else block.input_layernorm
 
 
 @torch.no_grad()
@@ -47,7 +58,7 @@ class _Hooks:
     def install(self):
         embedding, blocks, norm = (getattr(self.body, name) for name in self.names[:3])
         self.after(embedding, lambda x: self.tap("hook_embed", x))
-        if self.family == "gpt2":
+        if hasattr(self.body, "wpe"):
             self.after(self.body.wpe, lambda x: self.tap("hook_pos_embed", x))
         for layer, block in enumerate(blocks):
             self.before(block, lambda _, at=f"blocks.{layer}": setattr(self, "at", at))
@@ -57,17 +68,19 @@ class _Hooks:
 
     def block(self, block):
         attention, project, norm, first, last = self.names[3:]
-        attention = getattr(block, attention)
+        attention = block.get_submodule(attention)
         self.before(block, self.named("hook_resid_pre"))
-        first_norm = block.ln_1 if self.family == "gpt2" else block.input_layernorm
-        self.after(first_norm, self.named("ln1.hook_out"))
+        self.after(first_norm(block), self.named("ln1.hook_out"))
         self.after(getattr(block, norm), self.named("ln2.hook_out"))
         self.queries_keys_values(attention)
+        if hasattr(attention, "q_norm"):
+            self.after(attention.q_norm, self.named("attn.hook_q_normed"))
+            self.after(attention.k_norm, self.named("attn.hook_k_normed"))
         self.projection(getattr(attention, project))
         if not getattr(self.config, "use_parallel_residual", False):
             self.before(getattr(block, norm), self.named("hook_resid_mid"))
         self.after(getattr(block.mlp, first), self.named("mlp.hook_pre"))
-        if self.family == "llama":
+        if hasattr(block.mlp, "up_proj"):
             self.after(block.mlp.up_proj, self.named("mlp.hook_pre_linear"))
         self.before(getattr(block.mlp, last), self.named("mlp.hook_post"))
         self.after(block.mlp, self.named("hook_mlp_out"))
@@ -104,7 +117,8 @@ class _Hooks:
     def inside_attention(self):
         """No module holds these steps, so the functions that take them are wrapped."""
         source = sys.modules[type(self.body).__module__]
-        attend, softmax = source.eager_attention_forward, torch.nn.functional.softmax
+        attend = getattr(source, "eager_attention_forward", None)  # GPT-Neo has none
+        softmax = torch.nn.functional.softmax
 
         def tapped_attend(module, query, key, *rest, **options):
             if self.family != "gpt2":
@@ -113,13 +127,14 @@ class _Hooks:
             return attend(module, query, key, *rest, **options)
 
         def tapped_softmax(scores, *rest, **options):
-            later = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
-            self.named("attn.hook_attn_scores")(scores.masked_fill_(later, -torch.inf)[0])
-            pattern = softmax(scores.masked_fill(later, -torch.inf), *rest, **options)
+            hidden = scores < -1e38  # by transformers' own mask
+            self.named("attn.hook_attn_scores")(scores.masked_fill_(hidden, -torch.inf)[0])
+            pattern = softmax(scores.masked_fill(hidden, -torch.inf), *rest, **options)
             self.named("attn.hook_pattern")(pattern[0])
-            return pattern.masked_fill(later, 0)  # no edit lets a token see a later one
+            return pattern.masked_fill(hidden, 0)  # no edit lets a token see those
 
-        self.undo.enter_context(mock.patch.object(source, "eager_attention_forward", tapped_attend))
+        if attend:
+            self.undo.enter_context(mock.patch.object(source, attend.__name__, tapped_attend))
         self.undo.enter_context(mock.patch("torch.nn.functional.softmax", tapped_softmax))
 
     def named(self, kind):
@@ -129,7 +144,7 @@ class _Hooks:
         self.undo.enter_context(module.register_forward_pre_hook(lambda _, x: use(x[0][0])))
 
     def after(self, module, use):
-        self.undo.enter_context(module.register_forward_hook(lambda _, __, x: use(x[0])))
+        self.undo.enter_context(module.register_forward_hook(lambda _, __, x: use(states_of(x)[0])))
 
 
 def run_edited(model, ids, edits=()):

@@ -19,6 +19,11 @@ SETTINGS = {
     "llama-int8": _ROTARY
     | {"num_attention_heads": 7, "num_key_value_heads": 1, "head_dim": 18, "hidden_size": 35}
     | {"intermediate_size": 45, "tie_word_embeddings": False, "vocab_size": 300},
+    "gpt_neo-int8": {"max_position_embeddings": CONTEXT, "num_layers": 2, "num_heads": 3}
+    | {"hidden_size": 39, "attention_types": [[["local"], 2]], "window_size": 37},
+    # Its window is shorter than a tree of drafts is deep.
+    "qwen3-int8": _ROTARY
+    | {"num_attention_heads": 4, "head_dim": 22, "hidden_size": 35, "sliding_window": 3},
     "gpt2-ridge-int4": _DRAFTING | {"activation_function": "relu"},
     "gpt2-twin-fp32": _DRAFTING | {"tie_word_embeddings": False},
 }

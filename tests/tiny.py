@@ -26,6 +26,15 @@ FAMILIES = {
     "gpt_neox": SIZES | {"num_attention_heads": 4, "intermediate_size": 80, "rotary_pct": 0.5},
     "llama": SIZES
     | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "intermediate_size": 48},
+    "gpt_neo": {"max_position_embeddings": 160, "hidden_size": 32, "num_layers": 3, "num_heads": 4}
+    | {"attention_types": [[["local", "global", "local"], 1]], "window_size": 5},
+    "qwen2": SIZES | {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 48},
+}
+# Its last two blocks have a window.
+FAMILIES["qwen3"] = FAMILIES["llama"] | {
+    "use_sliding_window": True,
+    "sliding_window": 6,
+    "max_window_layers": 1,
 }
 
 
@@ -40,6 +49,8 @@ def make_model(seed=0, family="gpt2", **settings):
             is_gain = parameter.ndim == 1 and name.endswith("weight")
             is_linear = parameter.ndim == 2 and any(map(str.isdigit, name))
             spread = 1.5 / config.hidden_size**0.5 if is_linear else 0.4
+            if family == "gpt_neo" and "q_proj" in name:  # training makes up for unscaled scores
+                spread /= (config.hidden_size / config.num_heads) ** 0.5
             parameter.normal_(1.0 if is_gain else 0.0, spread, generator=random)
     return model.eval()
 

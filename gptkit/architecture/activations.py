@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from gptkit.architecture.config import Config
+from gptkit.architecture.outline import Outline
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 
@@ -24,6 +25,8 @@ _ABSENT = {
     "hook_pos_embed": "Its positions are rotary, so nothing is added for them.",
     "attn.hook_rot_q": "Its positions are not rotary.",
     "attn.hook_rot_k": "Its positions are not rotary.",
+    "attn.hook_q_normed": "Its heads have no norms.",
+    "attn.hook_k_normed": "Its heads have no norms.",
     "hook_resid_mid": "Its attention and MLP run side by side.",
     "mlp.hook_pre_linear": "Its MLP has no gate.",
 }
@@ -35,36 +38,10 @@ def features(config: Config) -> dict[str, tuple[int, ...]]:
 
     Scores and patterns have a further axis, for the tokens that are attended to: see `is_map`.
     """
-    width, inner = (config.n_embd,), (config.n_inner,)
-    heads, key_heads = ((count, config.head_size) for count in (config.n_head, config.n_kv_head))
-    block: dict[str, tuple[int, ...]] = {
-        "hook_resid_pre": width,
-        "ln1.hook_out": width,
-        "attn.hook_q": heads,
-        "attn.hook_k": key_heads,
-        "attn.hook_v": key_heads,
-        **({"attn.hook_rot_q": heads, "attn.hook_rot_k": key_heads} if config.rotary else {}),
-        SCORES: (config.n_head,),
-        PATTERN: (config.n_head,),
-        "attn.hook_z": heads,
-        RESULT: (config.n_head, config.n_embd),
-        "hook_attn_out": width,
-        **({} if config.parallel else {"hook_resid_mid": width}),
-        "ln2.hook_out": width,
-        "mlp.hook_pre": inner,
-        **({"mlp.hook_pre_linear": inner} if config.gated else {}),
-        "mlp.hook_post": inner,
-        "hook_mlp_out": width,
-        "hook_resid_post": width,
-    }
+    shapes = Outline(config).shapes
     if config.norms_lost:
-        del block["ln1.hook_out"], block["ln2.hook_out"]
-    return {
-        "hook_embed": width,
-        **({} if config.rotary else {"hook_pos_embed": width}),
-        **{f"blocks.{n}.{kind}": block[kind] for n in range(config.n_layer) for kind in block},
-        FINAL: width,
-    }
+        return {name: shape for name, shape in shapes.items() if not norm_of(name)}
+    return shapes
 
 
 def is_map(name: str) -> bool:
@@ -76,6 +53,11 @@ def norm_of(name: str) -> str | None:
     """The block's norm whose output this activation is, such as `h.3.ln_1`."""
     found = _NORM.fullmatch(name)
     return f"h.{found[1]}.ln_{found[2]}" if found else None
+
+
+def window_of(config: Config, name: str) -> int | None:
+    """The window of the block that a map belongs to."""
+    return config.window(int(name.split(".")[1]))
 
 
 def hidden_value(name: str) -> float:

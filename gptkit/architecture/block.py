@@ -1,4 +1,4 @@
-"""The whole model. The ONNX graphs and the NumPy pass both come from these functions.
+"""The whole model. Every back end, and the list of activations, comes from these functions.
 
 Each `tap` names an activation as TransformerLens does. A back end may keep it or change it there.
 Shapes leave out the batch: t is tokens, and s is the tokens that they attend to.
@@ -50,15 +50,25 @@ def attention(ops: Ops[Value], layer: int, x: Value) -> Value:
 def attend(ops: Ops[Value], layer: int, packed: Value) -> Value:
     """Queries, keys and values side by side -> [t, heads * head size]"""
     at, config = f"blocks.{layer}.attn", ops.config
-    q, k, v = ops.split(packed, config.output_widths("attn.c_attn"))
-    q, k, v = ops.tap(f"{at}.hook_q", q), ops.tap(f"{at}.hook_k", k), ops.tap(f"{at}.hook_v", v)
+    q, k, v = unpack(ops, layer, packed)
     if config.rotary:
         q = ops.tap(f"{at}.hook_rot_q", ops.rotate(q, config.n_head))
         k = ops.tap(f"{at}.hook_rot_k", ops.rotate(k, config.n_kv_head))
     keys, values = ops.remember(layer, k, v)
     scores = ops.tap(f"{at}.hook_attn_scores", ops.scores(q, keys, config.attention_scale(layer)))
-    pattern = ops.tap(f"{at}.hook_pattern", ops.causal_softmax(scores))  # [heads, t, s]
-    return ops.mix(pattern, values)
+    pattern = ops.causal_softmax(scores, config.window(layer))  # [heads, t, s]
+    return ops.mix(ops.tap(f"{at}.hook_pattern", pattern), values)
+
+
+def unpack(ops: Ops[Value], layer: int, packed: Value) -> tuple[Value, Value, Value]:
+    """The queries, keys and values, before any rotation."""
+    at, h, config = f"blocks.{layer}.attn", f"h.{layer}.attn", ops.config
+    q, k, v = ops.split_heads(packed, config.output_widths("attn.c_attn"))
+    q, k, v = ops.tap(f"{at}.hook_q", q), ops.tap(f"{at}.hook_k", k), ops.tap(f"{at}.hook_v", v)
+    if config.qk_norm:
+        q = ops.tap(f"{at}.hook_q_normed", ops.norm_heads(f"{h}.q_norm", q, config.n_head))
+        k = ops.tap(f"{at}.hook_k_normed", ops.norm_heads(f"{h}.k_norm", k, config.n_kv_head))
+    return q, k, v
 
 
 def project(ops: Ops[Value], layer: int, z: Value) -> Value:

@@ -1,12 +1,12 @@
 """The sizes and switches of the block, read from and written as transformers' `config.json`."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from gptkit.architecture.families import FAMILIES
 from gptkit.architecture.families.family import Family
+from gptkit.architecture.layers import Architecture
 from gptkit.architecture.rotary import Rotary
 from gptkit.base.checks import check_choice, check_int, check_number
 from gptkit.base.errors import GptkitError
@@ -47,32 +47,15 @@ _UNSUPPORTED = (
 _WINDOWED = ("sliding_window", "attention_chunk_size", "kv_sharing_modes", "num_kv_shared_layers")
 
 
-@dataclass(frozen=True)
-class Config:
+@dataclass(frozen=True, kw_only=True)
+class Config(Architecture):
     """Everything about a model's shape and arithmetic that its weights do not say."""
 
     model_type: str
-    vocab_size: int
-    n_positions: int
-    n_embd: int
-    n_layer: int
-    n_head: int
-    n_kv_head: int
-    head_size: int
-    n_inner: int
     activation_function: str
     layer_norm_epsilon: float
-    tie_word_embeddings: bool
     bos_token_id: int | None
     eos_token_ids: tuple[int, ...]
-    rotary: Rotary | None  # None for learned positions
-    scale_attn_weights: bool = True
-    scale_attn_by_inverse_layer_idx: bool = False
-    rms_norm: bool = False  # a norm neither centres nor has a bias
-    gated: bool = False
-    parallel: bool = False
-    attention_bias: bool = True
-    mlp_bias: bool = True
     norms_lost: bool = False  # the blocks' norms were folded into integers, with no record of how
 
     @classmethod
@@ -97,11 +80,12 @@ class Config:
             for key in ("bos_token_id", "eos_token_id")
         )
         return cls(
-            model_type,
+            model_type=model_type,
             **fields,
             bos_token_id=starts[0] if starts else None,
             eos_token_ids=ends,
             rotary=_rotary(settings, family, fields) if family.rotary else None,
+            windows=family.sliding.read(settings, fields["n_layer"]) if family.sliding else (),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -116,6 +100,8 @@ class Config:
             older = {key: rope.pop(name) for name, (key, _) in self.family.rotary.items()}
             settings |= {key: value for key, value in older.items() if key}
             settings |= {"rope_scaling": rope} if self.rotary.scaling else {}
+        if self.family.sliding:
+            settings |= self.family.sliding.write(self.windows)
         return settings
 
     @property
@@ -126,55 +112,6 @@ class Config:
     def activation(self) -> str:
         """`gelu_tanh`, `gelu_erf`, `relu` or `silu`."""
         return ACTIVATIONS[self.activation_function]
-
-    @property
-    def unembedding(self) -> str:
-        """The name of the [vocab, width] matrix that turns the last state into logits."""
-        return "wte.weight" if self.tie_word_embeddings else "lm_head.weight"
-
-    def attention_scale(self, layer: int) -> float:
-        """What the products of queries and keys are multiplied by."""
-        scale = 1 / math.sqrt(self.head_size) if self.scale_attn_weights else 1.0
-        return scale / (layer + 1) if self.scale_attn_by_inverse_layer_idx else scale
-
-    def output_widths(self, linear: str) -> tuple[int, ...]:
-        """The parts that lie side by side in the output of a block's `linear` layer."""
-        queries, keys = self.n_head * self.head_size, self.n_kv_head * self.head_size
-        packed = {
-            "attn.c_attn": (queries, keys, keys),
-            "mlp.c_fc": (self.n_inner,) * (1 + self.gated),
-        }
-        return packed.get(linear, (self.n_embd,))
-
-    @property
-    def weight_count(self) -> int:
-        return sum(map(math.prod, self.weight_shapes().values()))
-
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every tensor, under GPT-2's names. Linear layers are [inputs, outputs]."""
-        width = self.n_embd
-        norm = ((width,), not self.rms_norm)
-
-        def linear(name: str, inputs: int, biased: bool) -> dict[str, tuple[tuple[int, ...], bool]]:
-            return {name: ((inputs, sum(self.output_widths(name))), biased)}
-
-        block = {
-            "ln_1": norm,
-            **linear("attn.c_attn", width, self.attention_bias),
-            **linear("attn.c_proj", self.n_head * self.head_size, self.attention_bias),
-            "ln_2": norm,
-            **linear("mlp.c_fc", width, self.mlp_bias),
-            **linear("mlp.c_proj", self.n_inner, self.mlp_bias),
-        }
-        modules = {f"h.{n}.{name}": block[name] for n in range(self.n_layer) for name in block}
-        shapes: dict[str, tuple[int, ...]] = {"wte.weight": (self.vocab_size, width)}
-        if not self.rotary:
-            shapes["wpe.weight"] = (self.n_positions, width)
-        for name, (shape, biased) in {**modules, "ln_f": norm}.items():
-            shapes[f"{name}.weight"] = shape
-            if biased:
-                shapes[f"{name}.bias"] = shape[-1:]
-        return shapes | {self.unembedding: (self.vocab_size, width)}
 
 
 def _model_type(settings: Mapping[str, Any]) -> str:
@@ -191,6 +128,8 @@ def _model_type(settings: Mapping[str, Any]) -> str:
     layers = settings.get("layer_types") or []
     if not isinstance(layers, list) or any(layer != "full_attention" for layer in layers):
         options.append("layer_types")
+    if family.sliding:
+        options = [key for key in options if key not in family.sliding.keys]
     if not settings.get("is_causal", True):
         options.append("is_causal to false")
     if options:
@@ -203,7 +142,8 @@ def _model_type(settings: Mapping[str, Any]) -> str:
 
 def _checked(name: str, key: str, value: Any, default: Any) -> Any:
     what = f"The model's {key}"
-    if name in _LIMITS and not (value is None and default is None):
+    follows = value is None and (default is None or name == "n_kv_head")  # from other sizes
+    if name in _LIMITS and not follows:
         return check_int(what, value, 1, _LIMITS[name])
     if name == "activation_function":
         return check_choice(what, value, ACTIVATIONS)
@@ -220,7 +160,8 @@ def _fill_in_sizes(fields: dict[str, Any], family: Family) -> None:
     """Add the sizes that follow from others unless they are set."""
     fields["n_inner"] = fields["n_inner"] or 4 * fields["n_embd"]
     fields["n_kv_head"] = fields.get("n_kv_head") or fields["n_head"]
-    for whole, part in (("n_embd", "n_head"), ("n_head", "n_kv_head")):
+    divisions = [] if fields.get("head_size") else [("n_embd", "n_head")]
+    for whole, part in [*divisions, ("n_head", "n_kv_head")]:
         if fields[whole] % fields[part]:
             raise GptkitError(
                 f"The model's {family.settings[whole][0]} ({fields[whole]}) must divide by its "

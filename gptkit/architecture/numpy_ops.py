@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gptkit.architecture.config import Config
+from gptkit.architecture.mask import visible
 from gptkit.architecture.ops import Ops
 from gptkit.base.arrays import Array, Weights
 
@@ -34,8 +35,10 @@ class NumpyOps(Ops[Array]):
         return np.split(x, np.cumsum(widths)[:-1], axis=-1)
 
     def norm(self, name: str, x: Array) -> Array:
-        unit, _ = self.standardise(x)
-        return self._add_bias(name, unit * self.weights[f"{name}.weight"])
+        return self._normed(name, x)
+
+    def norm_heads(self, name: str, x: Array, heads: int) -> Array:
+        return self._normed(name, x.reshape(*x.shape[:-1], heads, -1)).reshape(x.shape)
 
     def standardise(self, x: Array) -> tuple[Array, Array]:
         """A norm before its gain and bias, and the deviation [..., 1] that it divided by."""
@@ -78,8 +81,8 @@ class NumpyOps(Ops[Array]):
         scores: Array = self.heads_first(q * scale) @ self.for_each_head(keys).mT
         return scores
 
-    def causal_softmax(self, scores: Array) -> Array:
-        seen = np.arange(scores.shape[-1]) <= self.positions[:, None]
+    def causal_softmax(self, scores: Array, window: int | None) -> Array:
+        seen = visible(self.positions, np.arange(scores.shape[-1]), window)
         pattern = np.where(seen, scores, -np.inf)
         pattern -= pattern.max(-1, keepdims=True)
         np.exp(pattern, out=pattern)
@@ -110,6 +113,10 @@ class NumpyOps(Ops[Array]):
         """[..., key heads, s, head size] -> [..., heads, s, head size]"""
         group = self.config.n_head // self.config.n_kv_head
         return x if group == 1 else np.repeat(x, group, axis=-3)
+
+    def _normed(self, name: str, x: Array) -> Array:
+        unit, _ = self.standardise(x)
+        return self._add_bias(name, unit * self.weights[f"{name}.weight"])
 
     def _add_bias(self, name: str, x: Array) -> Array:
         if f"{name}.bias" in self.weights:

@@ -12,7 +12,7 @@ Value = TypeVar("Value")
 class Ops(ABC, Generic[Value]):
     """Values are [batch, t, features], with heads side by side, unless a method says otherwise.
 
-    A `name` is that of a module in `Config.weight_shapes`.
+    A `name` is that of one of `Config.layers`.
     """
 
     config: Config
@@ -28,6 +28,10 @@ class Ops(ABC, Generic[Value]):
     def narrow(self, x: Value) -> Value:
         """Only the tokens whose final states are wanted."""
         return x
+
+    def split_heads(self, x: Value, widths: Sequence[int]) -> Sequence[Value]:
+        """Split into parts that each hold whole heads."""
+        return self.split(x, widths)
 
     def attend_at_once(self, layer: int, packed: Value) -> Value | None:
         """What `block.attend` gives, if the back end has a faster way to it."""
@@ -52,6 +56,10 @@ class Ops(ABC, Generic[Value]):
     def norm(self, name: str, x: Value) -> Value: ...
 
     @abstractmethod
+    def norm_heads(self, name: str, x: Value, heads: int) -> Value:
+        """Norm each head's channels by themselves. All heads share the gain."""
+
+    @abstractmethod
     def linear(self, name: str, x: Value) -> Value: ...
 
     @abstractmethod
@@ -70,8 +78,8 @@ class Ops(ABC, Generic[Value]):
         """[batch, heads, t, s]. Neighbouring heads share a key head, if there are fewer."""
 
     @abstractmethod
-    def causal_softmax(self, scores: Value) -> Value:
-        """Over the last axis, with no weight on later tokens."""
+    def causal_softmax(self, scores: Value, window: int | None) -> Value:
+        """Over the last axis, with weight only on the tokens that `mask.visible` allows."""
 
     @abstractmethod
     def mix(self, pattern: Value, values: Value) -> Value:

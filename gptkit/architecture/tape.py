@@ -93,18 +93,30 @@ class Tape(NumpyOps):
         return parts
 
     def norm(self, name: str, x: Array) -> Array:
+        back = self._back_through_norm(name, x)
+        return self._record([x], super().norm(name, x), lambda d: [back(d)])
+
+    def norm_heads(self, name: str, x: Array, heads: int) -> Array:
+        through = self._back_through_norm(name, x.reshape(*x.shape[:-1], heads, -1))
+
+        def back(d: Array) -> list[Array]:
+            return [through(d.reshape(*d.shape[:-1], heads, -1)).reshape(d.shape)]
+
+        return self._record([x], super().norm_heads(name, x, heads), back)
+
+    def _back_through_norm(self, name: str, x: Array) -> Callable[[Array], Array]:
         unit, deviation = self.standardise(x[:, self._late])
         gain = self.weights[f"{name}.weight"] / deviation
-        # The norm is blind to a change along these: [batch, t, 1 or 2, width].
+        # The norm is blind to a change along these: [batch, t, ..., 1 or 2, width].
         blind = np.stack([unit] if self.config.rms_norm else [unit, np.ones_like(unit)], -2)
         share = blind / unit.shape[-1]
 
-        def back(d: Array) -> list[Array]:
+        def back(d: Array) -> Array:
             d = d * gain
             d -= np.einsum("...n,...nw->...w", np.vecdot(d[..., None, :], share), blind)
-            return [d]
+            return d
 
-        return self._record([x], super().norm(name, x), back)
+        return back
 
     def linear(self, name: str, x: Array) -> Array:
         matrix = self.weights[f"{name}.weight"].T
@@ -143,8 +155,8 @@ class Tape(NumpyOps):
 
         return self._record([q, keys], super().scores(q, keys, scale), back)
 
-    def causal_softmax(self, scores: Array) -> Array:
-        pattern = super().causal_softmax(scores)
+    def causal_softmax(self, scores: Array, window: int | None) -> Array:
+        pattern = super().causal_softmax(scores, window)
         late = pattern[:, :, self._late]
 
         def back(d: Array) -> list[Array]:
@@ -195,6 +207,8 @@ def tape_size(config: Config, tokens: int) -> int:
     """About how many numbers a tape of the whole model holds, for one text."""
     heads = config.n_head * config.head_size
     a_token = 12 * config.n_embd + 7 * heads + 5 * config.n_inner + 3 * config.n_head * tokens
+    if config.qk_norm:
+        a_token += 4 * (heads + config.n_kv_head * config.head_size)
     return config.n_layer * tokens * a_token
 
 

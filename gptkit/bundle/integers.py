@@ -8,9 +8,6 @@ import numpy as np
 from gptkit.base.arrays import Array
 
 INT4_BLOCK = 64
-# These norms are folded, so that the layer after each gets rows that lie from about -1 to 1.
-NORM_BEFORE = {"attn.c_attn": "ln_1", "mlp.c_fc": "ln_2"}
-MIXED = (*NORM_BEFORE, "mlp.c_proj")  # in int8, the layers whose inputs have outliers
 MIXED_GROUP = 32
 
 

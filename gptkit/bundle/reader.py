@@ -76,7 +76,7 @@ class Bundle:
         arithmetic = (config.n_head, config.activation, config.layer_norm_epsilon, scales)
         switches = [config.n_kv_head, config.parallel] if config.rotary else []
         weights = self.manifest.files[self.manifest.weights_file]
-        return cache.key_of(weights["sha256"], arithmetic, *switches)
+        return cache.key_of(weights["sha256"], arithmetic, *switches, *config.windows)
 
     @property
     def size(self) -> int:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gptkit.architecture import activations, block
+from gptkit.architecture import block
 from gptkit.architecture.config import Config
+from gptkit.architecture.mask import visible_from
 from gptkit.architecture.numpy_ops import NumpyOps
 from gptkit.base.arrays import Array, Weights
 from gptkit.base.errors import GptkitError
@@ -41,10 +42,10 @@ class _LargestScore(NumpyOps):
 
     largest = 0.0
 
-    def tap(self, activation: str, x: Array) -> Array:
-        if activation.endswith(activations.SCORES):
-            self.largest = max(self.largest, float(np.abs(np.tril(x)).max()))
-        return x
+    def causal_softmax(self, scores: Array, window: int | None) -> Array:
+        seen = visible_from(0, scores.shape, window)
+        self.largest = max(self.largest, float(np.abs(scores[:, seen]).max()))
+        return super().causal_softmax(scores, window)
 
 
 def _check_attention_fits_fp16(config: Config, weights: Weights) -> None:
@@ -63,8 +64,9 @@ def unquantised_tensors(config: Config, weights: Weights) -> Tensors:
     """What int8 and int4 keep as floats. A tied embedding is read from their head."""
     if not config.tie_word_embeddings:
         yield "wte.weight", _to_half("wte.weight", weights["wte.weight"])
+    kept = {"wpe", *config.unfolded_norms}
     for name in config.weight_shapes():
-        if name.startswith(("wpe.", "ln_f.")):
+        if name.rpartition(".")[0] in kept:
             yield name, weights[name]
     yield from _rotary_tables(config)
 

@@ -8,13 +8,12 @@ from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array, Weights
 from gptkit.base.parallel import on_each_core
 from gptkit.base.progress import track
-from gptkit.bundle.integers import MIXED, NORM_BEFORE, mixer
+from gptkit.bundle.integers import mixer
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW
 from gptkit.export.calibration import Inputs, block_inputs
 from gptkit.export.floats import Tensors, mean_row
 from gptkit.export.rounding import error_feedback, round_int4, round_int8
 
-_NEVER_INT4 = "attn.c_attn"  # in 4 bits it can nearly double the KL on a long context
 _HEAD_COLUMNS = 4096  # rounded at a time, to bound memory
 _CLIPPED = 1e-5  # the share of inputs that may be clipped, to round the rest more finely
 _LEAST_TIED_CHANNEL = 0.5
@@ -47,8 +46,8 @@ def _layer(config: Config, weights: Weights, recipe: Recipe, name: str, inputs: 
     if name == HEAD:
         return _head(weights[config.unembedding], inputs, recipe, config.tie_word_embeddings)
     if config.gated and name.endswith("mlp.c_proj") and len(spikes := _spikes(inputs)):
-        return _around_spikes(weights, name, inputs, recipe, spikes)
-    return _linear(weights, name, weights[f"{name}.weight"], inputs, recipe)
+        return _around_spikes(config, weights, name, inputs, recipe, spikes)
+    return _linear(config, weights, name, weights[f"{name}.weight"], inputs, recipe)
 
 
 def _spikes(inputs: Inputs) -> Array:
@@ -63,7 +62,7 @@ def _spikes(inputs: Inputs) -> Array:
 
 
 def _around_spikes(
-    weights: Weights, name: str, inputs: Inputs, recipe: Recipe, spikes: Array
+    config: Config, weights: Weights, name: str, inputs: Inputs, recipe: Recipe, spikes: Array
 ) -> Tensors:
     matrix, rest = weights[f"{name}.weight"], np.ones_like(inputs.mean)
     rest[spikes] = 0
@@ -73,25 +72,26 @@ def _around_spikes(
         (f"{name}.rest", rest),
     )
     inputs = Inputs(inputs.mean * rest, inputs.later * rest, inputs.first * rest)
-    yield from _linear(weights, name, matrix * rest[:, None], inputs, recipe)
+    yield from _linear(config, weights, name, matrix * rest[:, None], inputs, recipe)
 
 
-def _linear(weights: Weights, name: str, matrix: Array, inputs: Inputs, recipe: Recipe) -> Tensors:
+def _linear(
+    config: Config, weights: Weights, name: str, matrix: Array, inputs: Inputs, recipe: Recipe
+) -> Tensors:
     bias = weights.get(f"{name}.bias", 0) + inputs.mean @ matrix
-    _, layer, kind = name.split(".", 2)
-    nibbles = recipe.block_bits == 4 and kind != _NEVER_INT4
+    layer = config.linears[name]
+    nibbles = recipe.block_bits == 4 and layer.takes_int4
     rounder = round_int4 if nibbles else round_int8
-    change = _InputChange(inputs, mix=not nibbles and kind in MIXED)
-    if kind in NORM_BEFORE:
+    change = _InputChange(inputs, mix=not nibbles and layer.mixed)
+    if norm := layer.norm:
         # The norm before it now gives (x - mean) / spread, at no cost.
         change.balance(_rms(matrix, 1))
-        norm = f"h.{layer}.{NORM_BEFORE[kind]}"
         yield f"{norm}.weight", weights[f"{norm}.weight"] / change.spread
         yield f"{norm}.bias", (weights.get(f"{norm}.bias", 0) - inputs.mean) / change.spread
         yield f"{norm}.mean", inputs.mean  # for those who capture or edit the norm's true output
         yield f"{norm}.spread", change.spread
     rounded = rounder(change.undo_in(matrix), change.feedback() if recipe.compensate else None)
-    if kind not in NORM_BEFORE:
+    if not norm:
         bias -= change.apply(inputs.mean) @ rounded.values  # the mean input suffers no rounding
     yield f"{name}.bias", bias
     yield from ((f"{name}.{suffix}", tensor) for suffix, tensor in rounded.tensors.items())

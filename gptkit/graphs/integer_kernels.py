@@ -3,7 +3,7 @@
 import numpy as np
 
 from gptkit.architecture.activations import FINAL
-from gptkit.bundle.integers import MIXED, mixer
+from gptkit.bundle.integers import mixer
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW
 from gptkit.graphs.builder import MICROSOFT, Shape, Value
 from gptkit.graphs.kernels import FloatKernels
@@ -44,9 +44,10 @@ class IntegerKernels(FloatKernels):
         return g.op("Add", rest, g.op("MatMul", spikes, g.weight(f"{name}.exact")))
 
     def _rounded_linear(self, name: str, x: Value, bias: bool) -> Value:
-        g, offset = self.g, self.g.weight(f"{name}.bias") if bias else ""
-        inputs = self.config.weight_shapes()[f"{name}.weight"][0]
-        if name.endswith(MIXED) and f"{name}.zero" not in g.stored:
+        offset = self.g.weight(f"{name}.bias") if bias else ""
+        layer = self.config.linears[name]
+        inputs = layer.inputs
+        if layer.mixed and not self._has_blocks(name):
             x = self._mix(x, inputs, 0, 0)
         # After a norm a fixed scale will do. Attention still takes each row's own, which is finer:
         # sharp heads magnify the rounding of queries and keys.

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from gptkit.architecture import activations
+from gptkit.architecture.block import unpack
 from gptkit.architecture.ops import Ops
 from gptkit.bundle.layout import ROTARY
 from gptkit.graphs.builder import Shape, Value
 from gptkit.graphs.kernels import FloatKernels
-from gptkit.graphs.past import PASTS
+from gptkit.graphs.past import PASTS, FusedPast
 from gptkit.graphs.spec import Form, Tensor, always_captured
 
 _AFTER_ATTENTION = ("hook_z", "hook_result")
@@ -49,7 +50,7 @@ class OnnxOps(Ops[Value]):
         if self.dtype == np.float16 and activation.endswith(activations.SCORES):
             pattern = activation.replace(activations.SCORES, activations.PATTERN)
             if self.is_tapped(activation) or self.is_tapped(pattern):
-                x = self._nan_if_too_coarse(x)
+                x = self._nan_if_too_coarse(x, activations.window_of(self.config, activation))
         if activation in self.graph.edited:
             keep, add = Tensor.edit(activation)
             kept = g.op("Where", g.input(keep, bool, shape), x, g.constant(0, self.dtype))
@@ -77,7 +78,10 @@ class OnnxOps(Ops[Value]):
     def attend_at_once(self, layer: int, packed: Value) -> Value | None:
         here = (name for name in self.graph.tapped if name.startswith(f"blocks.{layer}.attn."))
         sealed = all(name.endswith(_AFTER_ATTENTION) for name in here)
-        return self.past.attend(layer, packed) if sealed else None
+        if not (sealed and isinstance(self.past, FusedPast)):
+            return None
+        qkv = unpack(self, layer, packed) if self.config.qk_norm else (packed, "", "")
+        return self.past.attend(layer, qkv)
 
     def embed_tokens(self, ids: Value) -> Value:
         return self.kernels.embed("wte", ids)
@@ -96,6 +100,10 @@ class OnnxOps(Ops[Value]):
 
     def norm(self, name: str, x: Value) -> Value:
         return self.kernels.norm(name, x)
+
+    def norm_heads(self, name: str, x: Value, heads: int) -> Value:
+        g, size = self.g, self.config.head_size
+        return g.reshape(self.norm(name, g.reshape(x, 0, 0, heads, size)), 0, 0, heads * size)
 
     def linear(self, name: str, x: Value) -> Value:
         return self.kernels.linear(name, x)
@@ -128,8 +136,8 @@ class OnnxOps(Ops[Value]):
         q = g.op("Mul", self._heads_first(q, self.config.n_head), g.constant(scale, self.dtype))
         return self._product_by_head(q, g.op("Transpose", keys, perm=[0, 1, 3, 2]))
 
-    def causal_softmax(self, scores: Value) -> Value:
-        return self.g.op("Softmax", self.g.op("Add", scores, self.past.bias), axis=-1)
+    def causal_softmax(self, scores: Value, window: int | None) -> Value:
+        return self.g.op("Softmax", self.g.op("Add", scores, self.past.bias(window)), axis=-1)
 
     def mix(self, pattern: Value, values: Value) -> Value:
         z = self.g.op("Transpose", self._product_by_head(pattern, values), perm=[0, 2, 1, 3])
@@ -161,11 +169,11 @@ class OnnxOps(Ops[Value]):
         rows = (self.kernels.look_up(table, self._positions) for table in ROTARY)
         return [self.g.reshape(part, 0, 0, 1, -1) for part in rows]
 
-    def _nan_if_too_coarse(self, scores: Value) -> Value:
+    def _nan_if_too_coarse(self, scores: Value, window: int | None) -> Value:
         """So that a map which fp16 cannot hold is an error, and not wrong numbers."""
         g = self.g
         too_large = g.op("Greater", g.op("Abs", scores), g.constant(MAX_FP16_SCORE, self.dtype))
-        seen = g.op("GreaterOrEqual", self.past.bias, g.constant(0, self.dtype))
+        seen = g.op("GreaterOrEqual", self.past.bias(window), g.constant(0, self.dtype))
         return g.op("Where", g.op("And", too_large, seen), g.constant(np.nan, self.dtype), scores)
 
     def _heads_first(self, x: Value, heads: int) -> Value:

@@ -1,7 +1,8 @@
 """How each form of graph sees earlier tokens. Each declares its own inputs and outputs."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,19 +22,15 @@ class Past(ABC):
     def __init__(self, g: Builder, config: Config, graph: Graph, dtype: DTypeLike) -> None:
         self.g, self.config, self.graph, self.dtype = g, config, graph, dtype
         self.tokens: Shape = (1, graph.tokens) if graph.tokens else (BATCH, TOKENS)
+        self.bias: Callable[[int | None], Value] = cache(self._bias)  # blocks share it
 
     @abstractmethod
     def extend(self, layer: int, new: list[Value]) -> list[Value]:
         """All keys and values so far, given those of this pass."""
 
-    @property
     @abstractmethod
-    def bias(self) -> Value:
+    def _bias(self, window: int | None) -> Value:
         """[batch, 1, tokens, all tokens]: 0 where a token may look, and very low elsewhere."""
-
-    def attend(self, layer: int, packed: Value) -> Value | None:
-        """The whole of attention, if this form has one operator for it."""
-        return None
 
     def _past(self, layer: int, length: int | str) -> list[Value]:
         return [self.g.input(name, self.dtype, self._shape(length)) for name in Tensor.past(layer)]
@@ -57,8 +54,7 @@ class GrowingPast(Past):
         self._present(layer, whole, _TOTAL)
         return whole
 
-    @cached_property
-    def bias(self) -> Value:
+    def _bias(self, window: int | None) -> Value:
         g = self.g
         mask = g.input(Tensor.ATTENTION_MASK, np.int64, [BATCH, _TOTAL])
         total, tokens = (
@@ -69,8 +65,14 @@ class GrowingPast(Past):
         own_places = g.op("Range", g.op("Sub", total, tokens), total, g.constant(1))
         earlier = g.op("LessOrEqual", places, g.op("Unsqueeze", own_places, g.constant([1])))
         real = g.op("Greater", g.op("Unsqueeze", mask, g.constant([1, 2])), g.constant(0))
+        visible = g.op("And", earlier, real)
+        if window:  # padding takes up none of it
+            counts = g.op("CumSum", mask, g.constant(1))
+            own = g.op("Unsqueeze", g.op("Gather", counts, own_places, axis=1), g.constant([1, 3]))
+            distances = g.op("Sub", own, g.op("Unsqueeze", counts, g.constant([1, 2])))
+            visible = g.op("And", visible, g.op("Less", distances, g.constant(window)))
         seen, hidden = (g.constant(score, self.dtype) for score in (0, masked_score(self.dtype)))
-        return g.op("Where", g.op("And", earlier, real), seen, hidden)
+        return g.op("Where", visible, seen, hidden)
 
 
 class SlotPast(Past):
@@ -85,9 +87,8 @@ class SlotPast(Past):
         start, axis = g.constant([0], np.int32), g.constant([2], np.int32)
         return [g.op("Slice", part, start, self._total, axis) for part in whole]
 
-    @property
-    def bias(self) -> Value:
-        return self.g.input(Tensor.ATTENTION_BIAS, self.dtype, [BATCH, 1, TOKENS, _TOTAL])
+    def _bias(self, window: int | None) -> Value:
+        return self.g.input(Tensor.bias(window), self.dtype, [BATCH, 1, TOKENS, _TOTAL])
 
     @property
     def _total(self) -> Value:
@@ -97,19 +98,21 @@ class SlotPast(Past):
 class FusedPast(SlotPast):
     """The same buffer, so a block with a tap inside its attention can use standard operators."""
 
-    def attend(self, layer: int, packed: Value) -> Value:
-        g, config = self.g, self.config
+    def attend(self, layer: int, qkv: Sequence[Value]) -> Value:
+        """The whole of attention. The first of the three may hold them all, side by side."""
+        g, config, window = self.g, self.config, self.config.window(layer)
         lengths = g.input(Tensor.LAST_POSITIONS, np.int32, [BATCH]), self._total
         tables = map(g.weight, ROTARY if config.rotary else ())
         z, *present = g.ops(
             3,
             "GroupQueryAttention",
-            *(packed, "", "", *self._past(layer, _PAST), *lengths, *tables),
+            *(*qkv, *self._past(layer, _PAST), *lengths, *tables),
             domain=MICROSOFT,
             num_heads=config.n_head,
             kv_num_heads=config.n_kv_head,
             scale=config.attention_scale(layer),
             do_rotary=int(bool(config.rotary)),
+            local_window_size=window,
         )
         self._present(layer, present, _TOTAL)
         return z
@@ -122,10 +125,9 @@ class StaticPast(Past):
         self._present(layer, new, self.graph.tokens)
         return self._append(self._past(layer, self.graph.capacity), new)
 
-    @property
-    def bias(self) -> Value:
+    def _bias(self, window: int | None) -> Value:
         shape = [1, 1, self.graph.tokens, self.graph.capacity + self.graph.tokens]
-        return self.g.input(Tensor.ATTENTION_BIAS, self.dtype, shape)
+        return self.g.input(Tensor.bias(window), self.dtype, shape)
 
 
 PASTS: dict[Form, type[Past]] = {

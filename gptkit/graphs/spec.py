@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike
 
 from gptkit.architecture import activations
 from gptkit.architecture.config import Config
+from gptkit.architecture.mask import visible
+from gptkit.base.arrays import Array
 from gptkit.bundle.layout import FOR_LOADERS
 
 
@@ -79,13 +81,23 @@ def masked_score(dtype: DTypeLike) -> float:
     return -3e4 if dtype == np.float16 else -1e30
 
 
+def attention_biases(
+    config: Config, queries: Array, keys: Array, dtype: type[np.floating]
+) -> dict[str, Array]:
+    """The inputs that mask a graph's scores, for tokens at these positions: [batch, 1, t, s]."""
+    hidden = dtype(masked_score(dtype))
+    return {
+        Tensor.bias(window): ~visible(queries[:, None], keys, window) * hidden
+        for window in set(map(config.window, range(config.n_layer)))
+    }
+
+
 class Tensor:
     """The names of the graphs' inputs and outputs."""
 
     INPUT_IDS = "input_ids"
     POSITION_IDS = "position_ids"
     ATTENTION_MASK = "attention_mask"
-    ATTENTION_BIAS = "attention_bias"
     CACHE_PLACES = "cache_places"
     LAST_POSITIONS = "seqlens_k"
     TOTAL_LENGTH = "total_sequence_length"
@@ -96,6 +108,11 @@ class Tensor:
     LOGITS = "logits"
     FINAL_RESIDUAL = "final_residual"
     TO_HOOK, FROM_HOOK = "to_hook.", "from_hook."  # each before an activation's name
+
+    @staticmethod
+    def bias(window: int | None) -> str:
+        """The additive mask of the blocks that have this window."""
+        return f"attention_bias.{window}" if window else "attention_bias"
 
     @staticmethod
     def past(layer: int) -> tuple[str, str]:

@@ -152,7 +152,7 @@ def fit_edits(edits: Edits, config: Config, length: int, limit: int = 0) -> list
     """For a prompt of `length` tokens, which may grow to `limit`. Refuses what does not fit."""
     errors: list[GptkitError] = []
     return [
-        Callback(edit.name, edit.fn, activations.features(config)[edit.name], errors)
+        Callback.of(edit, config, errors)
         if isinstance(edit, Hook)
         else _fit(edit, config, length, max(length, limit))
         for edit in targets(edits, config)

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gptkit.architecture import activations
+from gptkit.architecture.config import Config
+from gptkit.architecture.mask import visible_from
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 
@@ -32,7 +34,14 @@ class Callback:
     shape: tuple[int, ...]  # of the activation, for one token
     # Shared by all the text's hooks. Raising would end the pass for the other texts in it too.
     errors: list[GptkitError]
+    attention_window: int | None  # of a map's block
     offset: int = 0  # where in the text its window begins
+
+    @classmethod
+    def of(cls, hook: Hook, config: Config, errors: list[GptkitError]) -> "Callback":
+        name = hook.name
+        window = activations.window_of(config, name) if activations.is_map(name) else None
+        return cls(name, hook.fn, activations.features(config)[name], errors, window)
 
     def from_position(self, start: int) -> "Callback":
         """The same hook, for a window of the text that begins at `start`."""
@@ -52,11 +61,10 @@ class Callback:
             self.errors.append(error)
 
     def _apply_to_map(self, x: Array, start: int) -> None:
-        """x is [heads, tokens, tokens attended to]. No token gets to see a later one."""
-        _, tokens, keys = x.shape
-        seen = np.tri(tokens, keys, start, bool)
+        """x is [heads, tokens, tokens attended to]. No token gets to see what is hidden."""
+        seen = visible_from(start, x.shape, self.attention_window)
         given = np.where(seen, x, activations.hidden_value(self.name))
-        np.copyto(x, self._call(given, start, tokens, seen), where=seen)
+        np.copyto(x, self._call(given, start, x.shape[1], seen), where=seen)
 
     def _call(self, given: Array, start: int, tokens: int, used: Array | bool = True) -> Array:
         """The activation's new value, of which the part `used` is checked."""

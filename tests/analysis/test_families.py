@@ -1,4 +1,4 @@
-"""Each study on GPT-NeoX and Llama, against transformers. `test_frequency.py` has that study."""
+"""Each study on the other families, against transformers. `test_frequency.py` has that study."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from gptkit import GptkitError, analysis
 from gptkit.analysis.measure.heads import repeated_tokens
 from tests.gradients import mean_jacobians
+from tests.hooks import MODULES
 from tests.tiny import VOCAB, run
 
 TEXT = "Every family, every study, and a few more words."
@@ -17,6 +18,8 @@ GROUPS = {"seal": "animal", "Ohio": "state", "ox": "animal", "Oregon": "state"}
 SETTINGS = {
     "gpt_neox": {"tie_word_embeddings": False, "vocab_size": 320},
     "llama": {"tie_word_embeddings": True, "bos_token_id": None, "max_position_embeddings": 8192},
+    "gpt_neo": {},
+    "qwen3": {"vocab_size": 320, "max_position_embeddings": 40960},
 }
 
 
@@ -27,7 +30,7 @@ def other(request, make_tiny):
 
 def final_norm(reference):
     body = reference.base_model
-    return body.norm if hasattr(body, "norm") else body.final_layer_norm
+    return getattr(body, MODULES[reference.config.model_type].split()[2])
 
 
 def residual_stream(reference, ids):
@@ -66,7 +69,8 @@ def test_neighbors(other, space):
 def test_pca_at_each_layer(other):
     states = [run(other.reference, other.model.encode(word))[1].mean(1) for word in GROUPS]
     states = np.stack(states, 1)
-    states = [states[0], *states]  # no positions are added, so layer 0 is the static embedding
+    table = other.reference.get_input_embeddings().weight.detach().numpy()
+    states = [np.stack([table[other.model.encode(word)].mean(0) for word in GROUPS]), *states]
     by_layer = analysis.pca_by_layer(GROUPS, other.model)
     assert by_layer.layers == ["static", 0, 1, 2, 3]
     for layer, vectors, separation in zip(by_layer.layers, states, by_layer.by_group, strict=True):

@@ -156,6 +156,7 @@ def test_every_setting_that_transformers_has_is_read_or_changes_no_logit(family)
     own = AutoConfig.for_model(family).to_dict().keys() - PreTrainedConfig().to_dict().keys()
     known = {key for key, _ in FAMILIES[family].settings.values()}
     known |= {"rope_parameters", "add_cross_attention"}
+    known.update(FAMILIES[family].sliding.keys if FAMILIES[family].sliding else ())
     idle = r".*(dropout|pdrop)|summary_.*|initializer_range|use_cache|pad_token_id|is_decoder"
     same_sums = ("pretraining_tp", "reorder_and_upcast_attn")
     assert not [key for key in own - known if not (re.fullmatch(idle, key) or key in same_sums)]

@@ -20,6 +20,8 @@ READERS = {
     "gpt2": ("attn.c_proj", "mlp.c_proj"),
     "gpt_neox": ("attention.dense", "mlp.dense_4h_to_h"),
     "llama": ("self_attn.o_proj", "mlp.down_proj"),
+    "gpt_neo": ("attn.attention.out_proj", "mlp.c_proj"),
+    "qwen3": ("self_attn.o_proj", "mlp.down_proj"),
 }
 
 

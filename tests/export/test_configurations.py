@@ -16,7 +16,7 @@ from gptkit.export import rounding
 from gptkit.export.verify import graphs_of, run_graph
 from gptkit.graphs.spec import Form
 from tests import tiny
-from tests.drawn import draw_model
+from tests.drawn import draw_model, family_for
 from tests.graphs import in_form
 
 ERRORS = {"fp32": 1e-4, "fp16": 0.03, "int8": 0.1}
@@ -43,7 +43,7 @@ def draw_checkpoint(draw, family, folder, narrowest):
 
 def export(seed, precision, folder, narrowest=1):
     draw = random.Random(seed)
-    reference = draw_checkpoint(draw, list(tiny.FAMILIES)[seed % 3], folder / "in", narrowest)
+    reference = draw_checkpoint(draw, family_for(seed), folder / "in", narrowest)
     return draw, reference, gptkit.export_model(folder / "in", folder / "out", precision=precision)
 
 
@@ -78,7 +78,7 @@ def check(seed, precision, tmp_path):
 def matrices_for_int4(model):
     """Each as [inputs, outputs]."""
     for name, parameter in model.named_parameters():
-        if parameter.ndim == 2 and re.search(r"mlp|c_proj|o_proj|dense", name):
+        if parameter.ndim == 2 and re.search(r"mlp|c_proj|o_proj|out_proj|dense", name):
             yield parameter.data if model.config.model_type == "gpt2" else parameter.data.T
 
 
@@ -125,13 +125,13 @@ def test_every_graph_agrees_with_transformers(seed, tmp_path):
     check(seed, "fp32", tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(100, 106))
+@pytest.mark.parametrize("seed", range(100, 112))
 def test_lower_precisions_stay_near_it(seed, tmp_path):
-    check(seed, ["fp16", "int8"][seed % 2], tmp_path)
+    check(seed, ["fp16", "int8"][seed // 6 % 2], tmp_path)
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(200, 203), *(pytest.param(n, marks=pytest.mark.slow) for n in range(203, 221))]
+    "seed", [*range(200, 206), *(pytest.param(n, marks=pytest.mark.slow) for n in range(206, 224))]
 )
 def test_int4_is_as_good_as_plain_rounding(seed, tmp_path):
     assert int4_over_plain_rounding(seed, tmp_path) < INT4_MARGIN
@@ -146,4 +146,4 @@ def test_that_check_notices_a_lost_bit(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(1000, 1135))
 def test_many_more_configurations(seed, tmp_path):
-    check(seed, list(ERRORS)[seed // 3 % 3], tmp_path)
+    check(seed, list(ERRORS)[seed // 6 % 3], tmp_path)

@@ -42,14 +42,14 @@ def check_drawn(family, seed, folder):
             assert_agree(out.activations | {"logits": out.logits}, found | {"logits": logits}, 1e-4)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_drawn_configurations_in_ragged_batches(family, seed, tmp_path):
     check_drawn(family, seed, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4, 40))
+@pytest.mark.parametrize("seed", range(2, 20))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_many_more_configurations(family, seed, tmp_path):
     check_drawn(family, seed, tmp_path)

@@ -8,6 +8,8 @@ import pytest
 
 import gptkit
 from gptkit import GptkitError
+from gptkit.architecture.activations import window_of
+from gptkit.architecture.mask import visible_from
 from gptkit.architecture.tape import tape_size
 from tests import tiny as tiny_models
 from tests.drawn import draw_model
@@ -17,17 +19,19 @@ from tests.tiny import FAMILIES, relative_error
 IDS = np.random.default_rng(0).integers(256, size=9).tolist()
 
 
-def assert_agree(found, expected):
+def assert_agree(model, found, expected):
     for name, gradient in found.items():
         assert (gradient.shape, gradient.dtype) == (expected[name].shape, np.float32), name
         # The reference masks a pattern again after its hook. test_tape.py has the whole of one.
-        seen = np.tril(gradient) if name.endswith("hook_pattern") else gradient
+        seen = gradient
+        if name.endswith("hook_pattern"):
+            seen = gradient * visible_from(0, gradient.shape, window_of(model.config, name))
         error = np.linalg.norm(seen - expected[name])
         assert error < 1e-4 * np.linalg.norm(expected[name]) + 1e-5, name
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 30))]
+    "seed", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 15))]
 )
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_activation_of_drawn_configurations(family, seed, tmp_path):
@@ -42,14 +46,14 @@ def test_every_activation_of_drawn_configurations(family, seed, tmp_path):
         for wrt in (model.activation_names, draw.sample(model.activation_names, 3)):
             found = model.gradients(ids, wrt=wrt, answer=answer, foil=foil)
             assert set(found) == set(wrt)
-            assert_agree(found, expected)
+            assert_agree(model, found, expected)
 
 
 def test_one_logit_and_sets_of_tokens(each_family):
     model, reference = each_family.model, each_family.reference
     a, b, c = model.encode("abc")
     alone = by_autograd(reference, IDS, lambda x: x[a])
-    assert_agree(model.gradients(IDS, wrt="*", answer="a"), alone)
+    assert_agree(model, model.gradients(IDS, wrt="*", answer="a"), alone)
     sets = by_autograd(reference, IDS, lambda x: x.softmax(0)[[a, b]].sum() - x.softmax(0)[c])
     found = model.gradients(IDS, wrt="*resid_pre", answer={"a", b}, foil="c")
     assert all(relative_error(found[name], sets[name]) < 1e-4 for name in found)

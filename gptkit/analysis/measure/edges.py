@@ -11,6 +11,7 @@ import numpy as np
 
 from gptkit.architecture.config import Config
 from gptkit.architecture.numpy_ops import NumpyOps
+from gptkit.architecture.outline import Outline
 from gptkit.base.arrays import Array
 
 EMBEDDINGS, LOGITS = "embeddings", "logits"
@@ -43,19 +44,15 @@ class EdgeGraph:
         self.receivers: list[tuple[str, str]] = []  # the part, and `q`, `k` or `v` for a head
         self.writings: dict[str, slice] = {}  # of the senders, by the activation that holds them
         self.readers: dict[str, Readers] = {}  # by the norm's name
-        self._write("blocks.0.hook_resid_pre", [EMBEDDINGS])
-        for layer in range(config.n_layer):
-            at, mlp = f"blocks.{layer}", f"MLP {layer}"
-            heads = [f"head {layer}.{head}" for head in range(config.n_head)]
-            inputs = [(head, kind) for kind in "qkv" for head in heads]
-            self._read(f"h.{layer}.ln_1", f"{at}.hook_resid_pre", inputs)
-            if config.parallel:
-                self._read(f"h.{layer}.ln_2", f"{at}.hook_resid_pre", [(mlp, "")])
-            self._write(f"{at}.attn.hook_z", heads)
-            if not config.parallel:
-                self._read(f"h.{layer}.ln_2", f"{at}.hook_resid_mid", [(mlp, "")])
-            self._write(f"{at}.hook_mlp_out", [mlp])
-        self._read("ln_f", f"blocks.{config.n_layer - 1}.hook_resid_post", [(LOGITS, "")])
+        streams = Outline(config).streams
+        first = next(iter(streams.values()))
+        self._write(first.activation, [EMBEDDINGS])
+        known = len(first.added)
+        for norm, stream in streams.items():
+            for activation in stream.added[known:]:
+                self._write(*_senders(config, activation))
+            known = len(stream.added)
+            self._read(norm, stream.activation, _receivers(config, norm))
 
         self.exists = np.zeros((len(self.receivers), len(self.senders)), bool)
         for readers in self.readers.values():
@@ -79,6 +76,27 @@ class EdgeGraph:
         rows = slice(len(self.receivers), len(self.receivers) + len(receivers))
         self.readers[norm] = Readers(activation, rows, len(self.senders))
         self.receivers += receivers
+
+
+def _senders(config: Config, added: str) -> tuple[str, list[str]]:
+    """For an activation `added` to the stream: the one that holds its senders, and their names."""
+    layer = added.split(".")[1]
+    if added.endswith("hook_attn_out"):
+        return f"blocks.{layer}.attn.hook_z", _heads(config, layer)
+    return added, [f"MLP {layer}"]
+
+
+def _receivers(config: Config, norm: str) -> list[tuple[str, str]]:
+    if norm == "ln_f":
+        return [(LOGITS, "")]
+    layer = norm.split(".")[1]
+    if norm.endswith("ln_1"):
+        return [(head, kind) for kind in "qkv" for head in _heads(config, layer)]
+    return [(f"MLP {layer}", "")]
+
+
+def _heads(config: Config, layer: str) -> list[str]:
+    return [f"head {layer}.{head}" for head in range(config.n_head)]
 
 
 def written(ops: NumpyOps, activation: str, change: Array) -> Array:

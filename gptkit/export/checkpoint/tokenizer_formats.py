@@ -14,6 +14,15 @@ from gptkit.export.checkpoint.pickle_file import read_pickle
 from gptkit.export.checkpoint.source import Source
 
 BERT_ROLES = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
+_QWEN_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)",
+    r"[^\r\n\p{L}\p{N}]?\p{L}+",  # letters, with the space or mark before them
+    r"\p{N}",  # each digit alone
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*",
+    r"\s*[\r\n]+",
+    r"\s+(?!\S)",
+    r"\s+",
+)
 
 
 def from_merges(source: Source, words: str, rules: str) -> tokenizers.Tokenizer:
@@ -36,6 +45,14 @@ def from_merges(source: Source, words: str, rules: str) -> tokenizers.Tokenizer:
     if END in vocabulary:
         tokenizer.add_special_tokens([END])
     return tokenizer
+
+
+def split_as_qwen(tokenizer: tokenizers.Tokenizer) -> None:
+    """Qwen keeps its vocabulary in GPT-2's two files, but finds its words by other rules."""
+    words = pre_tokenizers.Split(tokenizers.Regex("|".join(_QWEN_WORDS)), "isolated")
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
 
 
 def _is_pair(token: str, vocabulary: dict[str, Any]) -> bool:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
+from gptkit.architecture.families import FAMILIES
 from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
@@ -93,13 +94,14 @@ def _read(source: Source, file: str, settings: dict[str, Any]) -> tuple[Tokenize
     """The tokenizer in `file`, and `settings` with the roles that its format implies."""
     if file.endswith(".pkl"):
         return formats.from_characters(source.path(file)), {}
-    kind = settings.get("tokenizer_class") or source.json("config.json").get("tokenizer_class")
-    kind = str(kind or "").removesuffix("Fast")
+    kind = _class_name(source, settings)
     # These classes read no older format. They are left over from a base model.
     kind = "" if kind in ("GPT2Tokenizer", "GPTNeoXTokenizer", "PreTrainedTokenizer") else kind
     if pair := next((pair for pair in _PAIRS if file.endswith(pair)), None):
         prefix = file.removesuffix(pair[0]).removesuffix(pair[1])
         tokenizer = formats.from_merges(source, *(prefix + name for name in pair))
+        if kind == "Qwen2Tokenizer":
+            formats.split_as_qwen(tokenizer)
     elif file.endswith(".txt") and kind in ("", "BertTokenizer"):
         kind, settings = "BertTokenizer", formats.BERT_ROLES | settings
         unknown = special_tokens(settings)["unk_token"]
@@ -120,6 +122,15 @@ def _read(source: Source, file: str, settings: dict[str, Any]) -> tuple[Tokenize
         infer_class(tokenizer)
     apply_class(tokenizer, kind, settings)
     return tokenizer, settings
+
+
+def _class_name(source: Source, settings: dict[str, Any]) -> str:
+    """That of the class which transformers would read the tokenizer with, if any says."""
+    if not (name := settings.get("tokenizer_class")):
+        model = source.json("config.json")
+        family = FAMILIES.get(str(model.get("model_type")))
+        name = model.get("tokenizer_class") or (family.tokenizer_class if family else "")
+    return str(name).removesuffix("Fast")
 
 
 def _apply_settings(tokenizer: Tokenizer, settings: dict[str, Any], source: Source) -> None:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from gptkit.base.errors import GptkitError
 
-LAYOUT = 2
+LAYOUT = 3
 TILE, GROUP, PLANES = 16, 64, 4
 QUERIES, MAX_TOP, MAX_THREADS = 6, 320, 64
 MOST_REPEATS, GUESSES = 32, 4
@@ -36,7 +36,7 @@ class Rows(IntEnum):
 class Instruction(ctypes.Structure):
     _fields_ = (
         *((name, c_int32) for name in ("operation", "rows", "y", "x", "other")),
-        *((name, c_int32) for name in ("inputs", "outputs", "size")),
+        *((name, c_int32) for name in ("inputs", "outputs", "size", "window")),
         ("number", c_float),
         *((name, c_void_p) for name in ("weights", "extra", "scale", "bias")),
     )

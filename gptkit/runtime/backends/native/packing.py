@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gptkit.architecture.config import Config
+from gptkit.architecture.layers import Linear
 from gptkit.base.arrays import Array
-from gptkit.bundle.integers import INT4_BLOCK, NORM_BEFORE, Fold, mixer
+from gptkit.bundle.integers import INT4_BLOCK, Fold, mixer
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW, ROTARY, Ridge
 from gptkit.runtime.backends.native.library import GROUP, PLANES, TILE, round_up
 
 Tensors = Iterator[tuple[str, Array]]
 
 RIDGE = "ridge."  # before the names of its tensors
-_LINEAR = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
 _TOKENS_AT_ONCE = 4096  # of the head, to bound memory
 
 
@@ -43,14 +43,10 @@ class CheckedTensors:
 
 
 def packed_tensors(config: Config, source: CheckedTensors) -> Tensors:
-    width, shapes = config.n_embd, config.weight_shapes()
-    for layer in range(config.n_layer):
-        for kind in _LINEAR:
-            if kind in NORM_BEFORE:
-                yield from _norm(source, f"h.{layer}.{NORM_BEFORE[kind]}", width)
-            name = f"h.{layer}.{kind}"
-            yield from _linear(source, name, *shapes[f"{name}.weight"])
-    yield from _norm(source, "ln_f", width)
+    width = config.n_embd
+    for name, layer in config.layers.items():
+        pack = _linear if isinstance(layer, Linear) else _norm
+        yield from pack(source, name, *layer.shape)
     yield from _head(source, config)
     if RIDGE + Ridge.TOKENS in source.names:
         yield from _ridge(source, width)

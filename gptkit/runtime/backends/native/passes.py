@@ -8,15 +8,15 @@ import numpy as np
 
 from gptkit.architecture import activations
 from gptkit.architecture.config import Config
+from gptkit.architecture.mask import visible_from
 from gptkit.base.arrays import Array
 from gptkit.runtime.backends.native.library import Rows
 from gptkit.runtime.backends.native.machine import Machine, row_addresses
 from gptkit.runtime.backends.native.trace import HEAD_STATES
 from gptkit.runtime.backends.protocol import Feed, Output
 
-_KNOCKED_OUT = np.float32(
-    -1e30
-)  # stands for a score of -inf, so that a whole row of them is no NaN
+# Stands for a score of -inf, so that a whole row of them gives no NaN.
+_KNOCKED_OUT = np.float32(-1e30)
 
 
 class Memory(NamedTuple):
@@ -142,24 +142,33 @@ def _visit(machine: Machine, config: Config, name: str, chunk: Chunk, first: int
         folded += (x - fold.undo(folded)) / fold.spread
     if changes and name.endswith(activations.SCORES):
         np.maximum(x, _KNOCKED_OUT, out=x)
+    if changes and name.endswith(activations.PATTERN):  # no edit lets a token see what is hidden
+        np.copyto(x, 0, where=~_visible(config, name, chunk)[:, None])
 
     if name not in feed.capture:
         return
     if activations.is_map(name):
-        _capture_map(name, x, chunk)
+        _capture_map(config, name, x, chunk)
         return
     if not start:
         job.activations[name] = np.empty((len(feed.tokens), *shape), np.float32)
     job.activations[name][start:end] = x.reshape(-1, *shape)
 
 
-def _capture_map(name: str, x: Array, chunk: Chunk) -> None:
-    """x [tokens, heads, places] -> [heads, tokens, places], with nothing on later tokens."""
+def _visible(config: Config, name: str, chunk: Chunk) -> Array:
+    """[tokens, places], for the map `name`."""
+    job, start, end = chunk
+    before, window = job.feed.slot.length, activations.window_of(config, name)
+    return visible_from(before + start, (end - start, before + end), window)
+
+
+def _capture_map(config: Config, name: str, x: Array, chunk: Chunk) -> None:
+    """x [tokens, heads, places] -> [heads, tokens, places], with nothing on hidden tokens."""
     job, start, end = chunk
     count, before = len(job.feed.tokens), job.feed.slot.length
-    hidden = -np.inf if name.endswith(activations.SCORES) else 0
+    hidden = activations.hidden_value(name)
     if not start:
         job.activations[name] = np.full((x.shape[1], count, before + count), hidden, np.float32)
     own = x.swapaxes(0, 1)
-    seen = np.tri(end - start, before + end, before + start, bool) & (own != _KNOCKED_OUT)
+    seen = _visible(config, name, chunk) & (own != _KNOCKED_OUT)
     np.copyto(job.activations[name][:, start:end, : before + end], own, where=seen)

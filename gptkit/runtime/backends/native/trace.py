@@ -15,7 +15,7 @@ from gptkit.architecture.block import transformer
 from gptkit.architecture.config import Config
 from gptkit.architecture.ops import Ops
 from gptkit.base.arrays import Array
-from gptkit.bundle.integers import MIXED, MIXED_GROUP, Fold
+from gptkit.bundle.integers import MIXED_GROUP, Fold
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW, ROTARY, Ridge
 from gptkit.runtime.backends.native.library import GROUP, PLANES, TILE, Operation, Rows, round_up
 from gptkit.runtime.backends.native.packing import RIDGE, BadTensor, CheckedTensors
@@ -111,13 +111,17 @@ class Tracer(Ops[Value]):
         return [Value(x.buffer, *part) for part in zip(starts, widths, strict=False)]
 
     def norm(self, name: str, x: Value) -> Value:
-        gain, bias = (self.tensor.floats(f"{name}.{part}", x.width) for part in ("weight", "bias"))
+        return self.norm_heads(name, x, 1)
+
+    def norm_heads(self, name: str, x: Value, heads: int) -> Value:
+        size = x.width // heads
+        gain, bias = (self.tensor.floats(f"{name}.{part}", size) for part in ("weight", "bias"))
         operation = Operation.RMS_NORM if self.config.rms_norm else Operation.LAYER_NORM
         epsilon = self.config.layer_norm_epsilon
-        return self._apply(operation, x, scale=gain, bias=bias, number=epsilon)
+        return self._apply(operation, x, scale=gain, bias=bias, size=size, number=epsilon)
 
     def linear(self, name: str, x: Value) -> Value:
-        y = self.code.value(sum(self.config.output_widths(name.split(".", 2)[2])))
+        y = self.code.value(self.config.linears[name].outputs)
         if f"{name}.spikes" not in self.tensor.names:
             return self.product(name, x, y)
         self.product(name, self._masked(x, self.tensor.floats(f"{name}.rest", x.width)), y)
@@ -144,15 +148,20 @@ class Tracer(Ops[Value]):
         return _NOTHING, _NOTHING
 
     def scores(self, q: Value, keys: Value, scale: float) -> Value:
-        self.code.emit(Operation.SCORES, x=q, size=self._layer, number=scale)
+        self.code.emit(Operation.SCORES, x=q, number=scale, **self._attention_fields)
         return q
 
-    def causal_softmax(self, scores: Value) -> Value:
-        self.code.emit(Operation.SOFTMAX, x=scores, size=self._layer)
+    def causal_softmax(self, scores: Value, window: int | None) -> Value:
+        self.code.emit(Operation.SOFTMAX, x=scores, **self._attention_fields)
         return scores
 
     def mix(self, pattern: Value, values: Value) -> Value:
-        return self._apply(Operation.WEIGH, pattern, size=self._layer)
+        return self._apply(Operation.WEIGH, pattern, **self._attention_fields)
+
+    @property
+    def _attention_fields(self) -> dict[str, int]:
+        """All three steps have the window, so that each can skip what lies before it."""
+        return {"size": self._layer, "window": self.config.window(self._layer) or 0}
 
     def linear_by_head(self, name: str, z: Value) -> Value:
         """Each head's part takes whole tiles."""
@@ -219,7 +228,7 @@ class Tracer(Ops[Value]):
         fields["weights"] = self.tensor(f"{name}.bytes", "int8", *_planes(x.width, y.width, 8))
         fields["scale"] = self.tensor.floats(f"{name}.scale", outputs)
         fields["extra"] = self.tensor(f"{name}.sums", "int32", outputs)
-        x = self._mixed(x) if name.endswith(MIXED) else x
+        x = self._mixed(x) if self.config.linears[name].mixed else x
         self.code.emit(Operation.BYTES, x=self._rounded(Operation.ROUND_BYTES, x), **fields)
         return y
 

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from gptkit.base.arrays import Array
-from gptkit.graphs.spec import Form, Graph, Tensor, always_captured, masked_score
+from gptkit.graphs.spec import Form, Graph, Tensor, always_captured, attention_biases
 from gptkit.runtime.backends.ort import taps
 from gptkit.runtime.backends.ort.binding import Binding
 from gptkit.runtime.backends.ort.storage import Storage
@@ -146,13 +146,13 @@ class _Plan:
 
     def _masks(self, total: int) -> dict[str, Array]:
         """Where the tokens stand, for attention in standard operators."""
-        dtype = self._sessions.dtype
         places = np.indices((self._count, self._config.n_kv_head, self._width))
         places[2] = self._positions[:, None]
-        later = np.arange(total) > self._positions[:, None, :, None]
         return {
             Tensor.CACHE_PLACES: np.ascontiguousarray(np.moveaxis(places, 0, -1)),
-            Tensor.ATTENTION_BIAS: later * dtype(masked_score(dtype)),
+            **attention_biases(
+                self._config, self._positions, np.arange(total), self._sessions.dtype
+            ),
         }
 
     def _run_stages(

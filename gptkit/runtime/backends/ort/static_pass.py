@@ -6,7 +6,7 @@ import numpy as np
 
 from gptkit.architecture.config import Config
 from gptkit.base.arrays import Array
-from gptkit.graphs.spec import Form, Graph, Tensor, always_captured, cache_names, masked_score
+from gptkit.graphs.spec import Form, Graph, Tensor, always_captured, attention_biases, cache_names
 from gptkit.runtime.backends.ort.sessions import Sessions
 from gptkit.runtime.backends.ort.storage import HostStorage, Storage
 from gptkit.runtime.backends.protocol import Feed, Output
@@ -48,15 +48,15 @@ def _run_chunk(storage: HostStorage, place: int, feed: Feed, start: int) -> list
     size = CHUNK if count > 1 else 1
     ids = np.zeros((1, size), np.int64)
     ids[0, :count] = tokens
-    bias = np.full((size, capacity + size), masked_score(np.float32), np.float32)
-    bias[:, :length] = 0
-    bias[:, capacity:][np.tri(size, dtype=bool)] = 0
+    positions = length + np.arange(size)
+    unused = np.full(capacity - length, length + size)  # as if they held later tokens
+    keys = np.concatenate([np.arange(length), unused, positions])
     past, present = zip(*cache_names(config), strict=True)
     cache = storage.array[:, place, None]
     inputs = {
         Tensor.INPUT_IDS: ids,
-        Tensor.POSITION_IDS: np.minimum(length + np.arange(size), capacity - 1)[None],
-        Tensor.ATTENTION_BIAS: bias[None, None],
+        Tensor.POSITION_IDS: np.minimum(positions, capacity - 1)[None],
+        **attention_biases(config, positions[None], keys, np.float32),
         **dict(zip(past, cache, strict=True)),
     }
     session = storage.sessions.of(Graph(Form.STATIC, tokens=size, capacity=capacity))

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from gptkit.architecture import activations
 from gptkit.architecture.config import Config
+from gptkit.architecture.mask import visible_from
 from gptkit.base.arrays import Array
 from gptkit.base.errors import GptkitError
 from gptkit.graphs.spec import Tensor, masked_score
@@ -36,7 +37,7 @@ def captured(config: Config, name: str, row: Array, feed: Feed) -> Array:
             f"The attention scores are too large for fp16, at {name}. Use the model in fp32."
         )
     if name.endswith(activations.SCORES):  # they are tapped before the mask, which no edit lifts
-        hidden = ~np.tri(count, start + count, start, bool) | (own == _knocked_out(row.dtype))
+        hidden = _hidden(config, name, own, feed) | (own == _knocked_out(row.dtype))
         np.copyto(own, -np.inf, where=hidden)
     return own
 
@@ -55,8 +56,8 @@ def edit_inputs(
                 if change.name == name and isinstance(change, Assignment):
                     _fold_in(change, feed.slot.length, *views)
         if activations.is_map(name):
-            later = _later(feed, own_keep)
-            own_keep[:, later], own_add[:, later] = True, 0
+            hidden = _hidden(config, name, own_keep, feed)
+            own_keep[:, hidden], own_add[:, hidden] = True, 0
     if name.endswith(activations.SCORES):
         out = add <= _knocked_out(sessions.dtype)
         keep[out], add[out] = False, _knocked_out(sessions.dtype)
@@ -74,7 +75,7 @@ def after_hooks(config: Config, name: str, given: Array, feeds: Sequence[Feed]) 
             if change.name == name:
                 change.apply(_by_token(config, name, row, feed), feed.slot.length)
         if activations.is_map(name):
-            np.copyto(row, before, where=_later(feed, row))
+            np.copyto(row, before, where=_hidden(config, name, row, feed))
     if name.endswith(activations.SCORES):
         np.maximum(x, _knocked_out(given.dtype), out=x)
     with np.errstate(over="ignore"):  # the logits will show it
@@ -89,14 +90,13 @@ def _by_token(config: Config, name: str, row: Array, feed: Feed) -> Array:
     return row[:count].reshape(count, -1, activations.features(config)[name][-1])
 
 
-def _later(feed: Feed, row: Array) -> Array:
-    """Where in a map [heads, tokens, keys] a token would see a later one. No edit lets it."""
-    _, tokens, keys = row.shape
-    return ~np.tri(tokens, keys, feed.slot.length, bool)
+def _hidden(config: Config, name: str, row: Array, feed: Feed) -> Array:
+    """Where in a map [heads, tokens, keys] a token may not look. No edit lets it."""
+    return ~visible_from(feed.slot.length, row.shape, activations.window_of(config, name))
 
 
 def _knocked_out(dtype: DTypeLike) -> float:
-    """The score that stands for -inf. It still outranks that of a later token."""
+    """The score that stands for -inf. It still outranks that of a hidden token."""
     return masked_score(dtype) / 2
 
 

@@ -26,7 +26,8 @@ def assigning(name, index, value):
 
 
 @pytest.mark.parametrize(
-    ("which", "block"), [("gpt2-int8", 0), ("gpt_neox-int4", 1), ("llama-int8", 1)]
+    ("which", "block"),
+    [("gpt2-int8", 0), ("gpt_neox-int4", 1), ("llama-int8", 1), ("qwen3-int8", 1)],
 )
 def test_every_activation_takes_a_patch(odd_model, which, block):
     odd, random = odd_model(which), np.random.default_rng(0)
@@ -44,7 +45,7 @@ def test_every_activation_takes_a_patch(odd_model, which, block):
         edits = [Patch(name, value, PLACES, heads)]
         out = odd.model.forward(IDS, edits=edits, capture=name)
 
-        seen = np.tri(len(IDS), dtype=bool)[PLACES] if is_map(name) else ...
+        seen = np.isfinite(source[SCORES.replace("1", str(block))][index]) if is_map(name) else ...
         assert same_bits(out.activations[name][index][seen], value[index][seen]), name
         assert same_bits(out.logits[:3], unedited[:3]) or name.endswith("result"), name
         ours, theirs, without = (

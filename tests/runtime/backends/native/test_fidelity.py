@@ -8,7 +8,7 @@ import pytest
 import gptkit
 from gptkit.runtime.fidelity import compare
 from tests import tiny
-from tests.drawn import draw_model
+from tests.drawn import draw_model, family_for
 from tests.hooks import run_hooked
 from tests.odd import CONTEXT
 from tests.runtime.backends.native.workout import alone, text
@@ -31,9 +31,10 @@ def on_cpu(bundle):
 )
 def test_a_drawn_model_is_as_near_to_transformers_as_on_onnx_runtime(seed, tmp_path):
     draw = random.Random(seed)
-    reference = draw_model(draw, list(tiny.FAMILIES)[seed % 3])
+    reference = draw_model(draw, family_for(seed))
     checkpoint = tiny.save(reference, tmp_path / "in")
-    bundle = gptkit.export_model(checkpoint, tmp_path / "out", precision=["int8", "int4"][seed % 2])
+    precision = ["int8", "int4"][(seed + seed // 6) % 2]  # each family gets both
+    bundle = gptkit.export_model(checkpoint, tmp_path / "out", precision=precision)
     context = reference.config.max_position_embeddings
     prompts = [text(context, n) for n in range(1 + 200 // context)]
     expected = np.concatenate([tiny.run(reference, ids)[0] for ids in prompts])

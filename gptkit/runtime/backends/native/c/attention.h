@@ -34,12 +34,18 @@ static void remember(const Step *step, int head, int thread) {
     }
 }
 
+// The earliest position that a row sees.
+INLINE int earliest(const Row *row, int window) {
+    return window ? MAX(0, (int)row->position + 1 - window) : 0;
+}
+
 // Queries that read the same keys: of neighbouring tokens, or of heads that share a key head.
 // While they are scored, memory fetches their values; while those are summed, the next head's keys.
 typedef struct {
     const char *blocks;
     size_t next_head; // bytes from these blocks to its blocks
     int size, places; // of a head; that the last of them sees
+    int first_block;  // that any of them sees
     const Row *rows[QUERIES];
     const float *q[QUERIES];
     float *weights[QUERIES], *y[QUERIES]; // `weights` holds the scores first
@@ -49,7 +55,7 @@ INLINE void score(int count, const Queries *queries, float scale) {
     int size = queries->size;
     const float *q[QUERIES];
     UNROLLED for (int n = 0; n < count; n++) q[n] = queries->q[n];
-    for (int block = 0; block * TILE < queries->places; block++) {
+    for (int block = queries->first_block; block * TILE < queries->places; block++) {
         const int16_t *keys = (const int16_t *)(queries->blocks + block * BLOCK_BYTES(size));
         uintptr_t values = (uintptr_t)keys + KEY_BYTES(size);
         floats sums[QUERIES][2];
@@ -73,19 +79,22 @@ INLINE void score(int count, const Queries *queries, float scale) {
 }
 
 // The places of a row's own branch close up for this, and the rivals' places get no weight.
-static void softmax(const Row *row, float *restrict x) {
+// Where its sum begins depends on the row's position alone.
+static void softmax(const Row *row, int window, float *restrict x) {
     int trunk = (int)row->trunk, span = (int)(row->place - row->trunk) + 1, count = trunk;
     for (int n = 0; n < span; n++)
         if (row->branch >> n & 1) x[count++] = x[trunk + n];
-    float most = maximum(x, count);
-    int padded = ROUND_UP(count, LANES);
+    int first = earliest(row, window), start = first / TILE * TILE, padded = ROUND_UP(count, LANES);
+    float most = maximum(x + first, count - first);
+    for (int i = 0; i < start; i++) x[i] = 0;
+    for (int i = start; i < first; i++) x[i] = -__FLT_MAX__ / 2;
     for (int i = count; i < padded; i++) x[i] = -__FLT_MAX__ / 2;
-    for (int i = 0; i < padded; i++) { // `0 * gap` passes a NaN on
+    for (int i = start; i < padded; i++) { // `0 * gap` passes a NaN on
         float gap = x[i] - most;
         x[i] = exponential(gap) * (float)(gap > -60.0f) + 0 * gap;
     }
-    float share = 1 / sum(x, padded);
-    for (int i = 0; i < padded; i++) x[i] *= share;
+    float share = 1 / sum(x + start, padded - start);
+    for (int i = start; i < padded; i++) x[i] *= share;
     for (int n = span - 1; n >= 0; n--) x[trunk + n] = row->branch >> n & 1 ? x[--count] : 0.0f;
 }
 
@@ -102,7 +111,7 @@ INLINE void weigh(int count, const Queries *queries) {
     int size = queries->size, padded = ROUND_UP(size, TILE);
     floats sums[QUERIES][padded / LANES];
     memset(sums, 0, (size_t)count * sizeof sums[0]);
-    for (int block = 0; block * TILE < queries->places; block++) {
+    for (int block = queries->first_block; block * TILE < queries->places; block++) {
         const char *start = queries->blocks + block * BLOCK_BYTES(size);
         const int8_t *values = (const int8_t *)start + KEY_BYTES(size);
         uintptr_t next_keys = (uintptr_t)start + queries->next_head;
@@ -137,7 +146,8 @@ static void run_queries(const Step *step, const Queries *queries, int count) {
         if (in->operation == SCORES) {
             WITH_CONSTANT(count, COUNT, score(COUNT, queries, in->number))
         } else if (in->operation == SOFTMAX) {
-            for (int n = 0; n < count; n++) softmax(queries->rows[n], queries->weights[n]);
+            for (int n = 0; n < count; n++)
+                softmax(queries->rows[n], in->window, queries->weights[n]);
         } else {
             WITH_CONSTANT(count, COUNT, weigh(COUNT, queries))
         }
@@ -167,6 +177,9 @@ static void attend(const Step *step, int task, int thread) {
     const Instruction *in = step->first, *last = step->end - 1;
     Queries queries = {.blocks = block_of(pass, rows + first, in->size, key_head, 0), .size = size};
     queries.places = (int)rows[end - 1].place + 1;
+    queries.first_block = queries.places / TILE;
+    for (int row = first; row < end; row++)
+        queries.first_block = MIN(queries.first_block, earliest(rows + row, in->window) / TILE);
     queries.next_head = (size_t)rows[first].blocks * BLOCK_BYTES(size);
     int count = 0;
     for (int row = first; row < end; row++)

@@ -9,7 +9,7 @@
 #define EXPORT __attribute__((visibility("default")))
 
 // Raise this, and the same in `library.py`, when a structure or the layout of the weights changes.
-enum { LAYOUT = 2 };
+enum { LAYOUT = 3 };
 
 enum {
     TILE = 16,     // outputs of a matrix that lie together, and tokens of a cache's block
@@ -27,7 +27,7 @@ typedef enum {
     ADD,          // y = x + other
     MULTIPLY,     // y = x * other
     AFFINE,       // y = x * scale + bias
-    LAYER_NORM,   // the same, after x is standardised with the epsilon `number`
+    LAYER_NORM,   // the same for each `size` channels, standardised with the epsilon `number`
     RMS_NORM,
     GELU_TANH,
     GELU_ERF,
@@ -60,6 +60,7 @@ typedef struct {
     int32_t operation, rows;
     int32_t y, x, other; // columns of the arena
     int32_t inputs, outputs, size;
+    int32_t window; // of attention: how many tokens a token sees, itself included. 0 is all.
     float number;
     const void *weights, *extra;
     const float *scale, *bias;

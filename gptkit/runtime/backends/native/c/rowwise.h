@@ -21,7 +21,7 @@ INLINE float gelu_erf(float x) { // Abramowitz and Stegun, 7.1.26
 
 static void norm(const Instruction *in, float *restrict y, const float *restrict x) {
     const float *restrict gain = in->scale, *restrict bias = in->bias;
-    int width = in->inputs;
+    int width = in->size;
     float mean = in->operation == LAYER_NORM ? sum(x, width) / (float)width : 0;
     for (int i = 0; i < width; i++) y[i] = x[i] - mean;
     float variance = dot(y, y, width) / (float)width;
@@ -102,7 +102,9 @@ static void run_on_row(const Pass *pass, const Instruction *in, int row) {
     case MULTIPLY: EACH(x[i] * other[i]);
     case AFFINE: EACH(x[i] * scale[i] + bias[i]);
     case LAYER_NORM:
-    case RMS_NORM: norm(in, y, x); break;
+    case RMS_NORM:
+        for (int start = 0; start < width; start += in->size) norm(in, y + start, x + start);
+        break;
     case GELU_TANH: EACH(gelu_tanh(x[i]));
     case GELU_ERF: EACH(gelu_erf(x[i]));
     case RELU: EACH(x[i] < 0 ? 0 : x[i]);
