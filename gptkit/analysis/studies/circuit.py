@@ -2,25 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from gptkit.analysis import cost, held_out
 from gptkit.analysis.answers import Answers
-from gptkit.analysis.figures.circuit import circuit_figure
 from gptkit.analysis.measure.edge_scores import Scores, score_edges
 from gptkit.analysis.measure.edges import Edge, EdgeGraph
 from gptkit.analysis.measure.faithfulness import Faithfulness, faithfulness
 from gptkit.analysis.measure.recording import Network
 from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.analysis.pairs import USUAL_COLUMNS, UTF8, Data, PairColumns
-from gptkit.analysis.result import Result
-from gptkit.analysis.table import Table
-from gptkit.analysis.task import Asked, EncodedTask, Texts, Work, encode_task, spreads
+from gptkit.analysis.studies.circuit_result import Circuit, strongest_heads
+from gptkit.analysis.task import Asked, EncodedTask, Texts, Work, encode_task
 from gptkit.base.arrays import Array
 from gptkit.base.checks import check_int, check_number
 from gptkit.base.defaults import DEFAULT_MODEL
@@ -42,113 +38,6 @@ class _Check(NamedTuple):
     caption: str  # which pairs these are
     task: EncodedTask
     measured: Faithfulness
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Circuit(Result):
-    """Scores and what is kept are shares of the effect: the clean prompts' mean metric less the
-    corrupted ones'. All is of the pairs that found the circuit, unless it is named for the test."""
-
-    name = "circuit"
-    title = "Circuit"
-    guide = (
-        "An edge is the output of one part, as a later part reads it: a head reads queries, keys "
-        "and values. Its score estimates the share of the effect that passes along it. The curve "
-        "is measured: the clean prompts are run with only the strongest edges, and all others "
-        "carry what they would in the corrupted prompts. Its band is a 95% interval for other "
-        "pairs like these. Head 9.6 is head 6 of block 9."
-    )
-
-    edges: list[Edge]  # those of the circuit, the strongest first
-    sizes: list[int]  # the numbers of edges that were tried, from none to all
-    steps: int  # of the integrated gradients that gave the scores
-    head_scores_by_pair: Array  # [pairs, layers, heads]: the sum of all edges that leave a head
-    metric: str  # "logit difference", or "probability difference" for sets of tokens
-    held_out: list[int]  # the places, from 0, of the given pairs that were set aside for the test
-    _checks: dict[str, Faithfulness]  # by caption: on any test pairs, then on those that found it
-    _task: dict[str, Any]
-    _caption: str
-
-    @property
-    def _found(self) -> Faithfulness:
-        return list(self._checks.values())[-1]
-
-    @property
-    def _tested(self) -> Faithfulness | None:
-        return next(iter(self._checks.values())) if len(self._checks) > 1 else None
-
-    @property
-    def clean(self) -> float:
-        """The mean of the metric."""
-        return float(self._found.clean.mean())
-
-    @property
-    def corrupted(self) -> float:
-        return float(self._found.corrupted.mean())
-
-    @property
-    def kept_by_pair(self) -> Array:
-        """[pairs, sizes]"""
-        return self._found.by_pair
-
-    @property
-    def kept(self) -> Array:
-        """[sizes]: 0 is as the corrupted prompts, and 1 as the clean ones."""
-        return self._found.kept
-
-    @property
-    def margin(self) -> Array | None:
-        """[sizes]: half of a 95% interval around `kept`, unless the pairs are all alike."""
-        return self._found.margin
-
-    @property
-    def kept_on_test(self) -> Array | None:
-        """[sizes]: as `kept`, of the test pairs' own effect. None if there are no test pairs."""
-        return None if self._tested is None else self._tested.kept
-
-    @property
-    def margin_on_test(self) -> Array | None:
-        """[sizes]: the same for `kept_on_test`."""
-        return None if self._tested is None else self._tested.margin
-
-    @property
-    def head_scores(self) -> Array:
-        """[layers, heads]"""
-        mean: Array = self.head_scores_by_pair.mean(0)
-        return mean
-
-    @property
-    def heads(self) -> list[tuple[int, int]]:
-        """Every (layer, head), the strongest first, whether for the answer or against it."""
-        return _strongest(self.head_scores)
-
-    def table(self) -> Table:
-        """The circuit's edges, the strongest first."""
-        columns = 4 if len(self.kept_by_pair) == 1 else 5
-        header = ("from", "to", "input", "score", "SD")[:columns]
-        return Table(header, [edge[:columns] for edge in self.edges])
-
-    def _numbers(self) -> dict[str, Any]:
-        metric = self.metric.replace(" ", "_")
-        curves = ("kept", "margin", "kept_on_test", "margin_on_test")
-        return {
-            **self._task,
-            f"clean_{metric}": self.clean,
-            f"corrupted_{metric}": self.corrupted,
-            "heads": [list(head) for head in self.heads],
-            "head_scores": self.head_scores.tolist(),
-            "edges": [edge._asdict() for edge in self.edges],
-            "sizes": self.sizes,
-            "steps": self.steps,
-            **{name: np.array(getattr(self, name)).tolist() for name in curves},
-            "held_out": self.held_out,
-            "spread": spreads(kept=self.kept_by_pair, head_scores=self.head_scores_by_pair),
-        }
-
-    def _draw(self) -> Figure:
-        heads = {f"{n}.{head}": self.head_scores_by_pair[:, n, head] for n, head in self.heads}
-        title = f"{self.title}: {self._caption}"
-        return circuit_figure(title, self.edges, self.sizes, self._checks, heads)
 
 
 def circuit(
@@ -293,7 +182,7 @@ def _notes(checks: list[_Check], sizes: list[int], size: int, heads: Array) -> t
     shares = (
         f"{check.measured.describe(sizes.index(size))} on {check.caption}" for check in checks
     )
-    strongest = ", ".join(f"{n}.{head}" for n, head in _strongest(heads)[:_HEADS_NOTED])
+    strongest = ", ".join(f"{n}.{head}" for n, head in strongest_heads(heads)[:_HEADS_NOTED])
     notes = [
         task.summary(found.clean, found.corrupted),
         f"The circuit is the strongest {size:,} of {sizes[-1]:,} edges. Of the effect, it keeps "
@@ -325,11 +214,6 @@ def _test_caption(test: EncodedTask, task: EncodedTask) -> str:
     if alike := held_out.count_alike(test, task):
         return f"{len(test):,} test {pairs} ({alike:,} not new)"
     return f"{len(test):,} held-out {pairs}"
-
-
-def _strongest(scores: Array) -> list[tuple[int, int]]:
-    cells = ((layer, head) for layer, head in np.ndindex(scores.shape))
-    return sorted(cells, key=lambda at: -abs(scores[at]))
 
 
 def _edge(graph: EdgeGraph, scores: Scores, effect: float, flat: int) -> Edge:

@@ -8,9 +8,8 @@ import pytest
 import torch
 
 from gptkit import GptkitError, analysis
-from gptkit.analysis.figures import circuit as figure
 from gptkit.analysis.measure import recording
-from gptkit.analysis.measure.edges import Edge, EdgeGraph
+from gptkit.analysis.measure.edges import EdgeGraph
 from tests.edges import CLEAN, CORRUPTED, SETS, TOKENS, encoded, encoded_with_sets, run_by_edges
 
 # 3 blocks of 4 heads. In a parallel block, the MLP does not read its own block's heads.
@@ -142,16 +141,6 @@ def test_by_default_the_circuit_is_the_first_that_keeps_enough(tiny):
     assert result.sizes == [0, 10, 20, 50, 100, 200, 262]
     at = result.sizes.index(len(result.edges))
     assert result.kept[:at].max() < 0.8 <= result.kept[at]
-
-
-def test_a_crowded_graph_is_drawn_with_no_part_on_another():
-    random = np.random.default_rng(0)
-    heads = [[f"head {layer}.{n}" for n in range(25)] for layer in range(2)]
-    edges = [Edge(a, b, "q", random.normal(), None) for a in heads[0] for b in heads[1]]
-    drawn = figure._legible(sorted(edges, key=lambda edge: -abs(edge.score)))
-    places = np.array(list(figure._places(drawn).values()))
-    for row in (0, 1):
-        assert np.diff(np.sort(places[places[:, 1] == row, 0])).min() > 0.09
 
 
 def test_gpt2_has_32491_edges(gpt2):

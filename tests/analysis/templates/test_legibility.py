@@ -11,6 +11,7 @@ from matplotlib.text import Text
 
 from gptkit import analysis
 from gptkit.analysis import pages
+from gptkit.analysis.figures.circuit import evidence_figure
 from gptkit.analysis.figures.style import house_style
 from gptkit.analysis.studies.report import Report
 from gptkit.analysis.table import Table
@@ -110,7 +111,8 @@ def test_on_a_phone_figures_are_drawn_again_with_legible_text(visit, results, re
     assert len(drawn) == 10
     for result, image in zip(drawn, page.locator("picture img").all(), strict=True):
         with house_style(narrow=True):
-            figure = result._draw()
+            is_circuit = result.name == "circuit"  # whose page draws the graph itself
+            figure = evidence_figure(result._evidence) if is_circuit else result._draw()
             texts = drawn_texts(figure)
         shown, (width, height) = image.bounding_box(), figure.get_size_inches()
         assert shown["height"] / shown["width"] == pytest.approx(height / width, rel=0.01)
