@@ -25,8 +25,13 @@ class GridResult(Result):
     def _view_data(self) -> dict[str, Any]:
         grid = self._grid()
         measures = [
-            {"name": m.name, "text": m.text, "shade": m.shade.astype(float).round(2).tolist()}
-            for m in grid.measures
+            {
+                "name": measure.name,
+                "text": measure.text,
+                "shade": measure.shade.astype(float).round(2).tolist(),
+                "key": measure.key._asdict(),
+            }
+            for measure in grid.measures
         ]
         return {
             "tokens": list(grid.tokens),

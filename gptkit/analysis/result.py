@@ -32,6 +32,7 @@ class Result(ABC):
     origin: Origin
     notes: tuple[str, ...] = ()  # what a reader must know about these particular numbers
     inputs: tuple[Path, ...] = ()  # the files that it was made from, which `save` never replaces
+    _caption: str = ""  # what it is about, such as which neuron or which text
 
     @abstractmethod
     def _numbers(self) -> dict[str, Any]:
@@ -56,7 +57,7 @@ class Result(ABC):
 
     def to_html(self) -> str:
         """A self-contained page."""
-        return pages.page(self.title, [self._section()])
+        return pages.page(self._heading, [self._section()])
 
     def save(self, folder: Folder) -> list[Path]:
         """Write PNG, SVG, JSON, CSV and HTML files in `folder`, and return their paths."""
@@ -72,6 +73,10 @@ class Result(ABC):
             "html": self.to_html().encode(errors="backslashreplace"),
         }
         return {f"{self.name}.{kind}": contents for kind, contents in files.items()}
+
+    @property
+    def _heading(self) -> str:
+        return f"{self.title}: {self._caption}" if self._caption else self.title
 
     @cached_property
     def _figure(self) -> Figure:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from gptkit.analysis.labels import printable
+from gptkit.analysis.labels import is_combining, printable
 from gptkit.analysis.prompt import inside_character
 
-# Ordinary prose holds these: no-break and CJK spaces, and the joiners of emoji and of Persian.
-_LAYOUT = {"\n": "↵\n"} | {c: c for c in "\t\xa0\u2009\u202f\u3000\u200c\u200d"}
+_JOINERS = "\u200c\u200d"  # of emoji, and of Persian
+# Ordinary prose holds these, and no-break and CJK spaces.
+_LAYOUT = {"\n": "↵\n"} | {c: c for c in "\t\xa0\u2009\u202f\u3000" + _JOINERS}
 
 
 def text_spans(pieces: Iterable[bytes]) -> list[tuple[str, int]]:
@@ -16,7 +17,18 @@ def text_spans(pieces: Iterable[bytes]) -> list[tuple[str, int]]:
         if not groups or not inside_character(piece, 0):
             groups.append([])
         groups[-1].append(piece)
-    return [(_shown(b"".join(group)), len(group)) for group in groups]
+
+    spans: list[list[bytes]] = []
+    for group in groups:
+        if not spans or _takes_room(b"".join(group)):
+            spans.append([])
+        spans[-1] += group
+    return [(_shown(b"".join(span)), len(span)) for span in spans]
+
+
+def _takes_room(piece: bytes) -> bool:
+    """An accent or a joiner does not, so a span of its own could be neither seen nor pointed at."""
+    return not all(is_combining(c) or c in _JOINERS for c in piece.decode(errors="replace"))
 
 
 def _shown(piece: bytes) -> str:

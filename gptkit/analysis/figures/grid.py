@@ -2,32 +2,43 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from gptkit.analysis.figures.style import INDIGO, PALE, PALETTE, drawable, new_figure
 from gptkit.analysis.labels import shorten
 from gptkit.base.arrays import Array
 
-# From -1 to 1, as `shade` in view.js.
+# Both run from -1 to 1. Text goes only on the tints, which match `shade` in view.js. They stop short
+# of the middle tones, on which neither black nor white can be read with ease.
 SHADES = LinearSegmentedColormap.from_list("shades", [PALETTE[1], "white", INDIGO], 511)
+TINTS = LinearSegmentedColormap.from_list("tints", ["#f09628", "white", "#968cf5"], 511)
+INK_ON_TINTS = "#000000"
 LAYER_AXIS = "Layer (0 is the embeddings)"
 
 _MOST_ROWS = 32
-_LENS_CELL = (0.9, 0.37)  # inches
+_CELL_WIDTH, _CELL_HEIGHT = 0.9, 0.37  # inches
+
+
+class Key(NamedTuple):
+    """What the shades mean."""
+
+    name: str
+    samples: Sequence[tuple[str, float]]  # values as they are written, each with its shade
 
 
 @dataclass(frozen=True, eq=False)
 class Measure:
-    """One thing that the grid's cells can show. Both parts are [layers, tokens]."""
+    """One thing that the grid's cells can show. `text` and `shade` are [layers, tokens]."""
 
     name: str
     text: list[list[str]]
     shade: Array  # from -1 (orange) through 0 (white) to 1 (indigo)
+    key: Key
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +54,7 @@ def lens_figure(
 ) -> Figure:
     """The top tokens, above the last position's `ranks` and `nats`, which are each [layers]."""
     rows = range(len(grid.tokens))[-_MOST_ROWS:]
-    width, height = _size(grid, rows, _LENS_CELL)
+    width, height = max(7, 2.6 + _CELL_WIDTH * len(grid.layers)), 1.1 + _CELL_HEIGHT * len(rows)
     figure = new_figure(width, height + 2.6, title)
     top, bottom = figure.subfigures(2, height_ratios=(height - 0.3, 2.5)).flat  # type: ignore[union-attr]
     _draw_cells(top.subplots(), grid, rows)
@@ -65,29 +76,19 @@ def lens_figure(
     return figure
 
 
-def ink_on(shade: float) -> str:
-    """The ink that is legible on that shade."""
-    return "white" if shade > 0.78 else "black"
+def write_in_cell(axes: Axes, x: float, y: float, text: str) -> None:
+    axes.text(x, y, text, size=8, color=INK_ON_TINTS, ha="center", va="center", in_layout=False)
 
 
-def write_in_cell(axes: Axes, x: float, y: float, text: str, shade: float) -> None:
-    style = {"size": 8, "color": ink_on(shade)}
-    axes.text(x, y, text, style, ha="center", va="center", in_layout=False)
-
-
-def _size(grid: Grid, rows: range, cell: tuple[float, float]) -> tuple[float, float]:
-    return max(7, 1.8 + cell[0] * len(grid.layers)), 1.1 + cell[1] * len(rows)
-
-
-def _draw_cells(axes: Axes, grid: Grid, rows: range) -> AxesImage:
+def _draw_cells(axes: Axes, grid: Grid, rows: range) -> None:
     """The grid's first measure, at the positions in `rows`."""
     measure = grid.measures[0]
-    image = axes.imshow(measure.shade.T[rows], SHADES, vmin=-1, vmax=1, aspect="auto")
+    image = axes.imshow(measure.shade.T[rows], TINTS, vmin=-1, vmax=1, aspect="auto")
     for column, texts in enumerate(measure.text):
         for row, position in enumerate(rows):
             text = "\n".join(shorten(drawable(line), 12) for line in texts[position].split("\n"))
             if text:
-                write_in_cell(axes, column, row, text, measure.shade[column, position])
+                write_in_cell(axes, column, row, text)
     axes.set_xticks(range(len(grid.layers)), list(map(str, grid.layers)))
     axes.set_yticks(range(len(rows)), [shorten(drawable(grid.tokens[at])) for at in rows])
     axes.hlines([row + 0.5 for row in range(len(rows))], *axes.get_xlim(), PALE, linewidth=0.6)
@@ -96,4 +97,8 @@ def _draw_cells(axes: Axes, grid: Grid, rows: range) -> AxesImage:
     axes.spines[:].set_visible(False)
     shown = f"Positions {rows[0]} to {rows[-1]}" if rows[0] else "Position"
     axes.set(xlabel=LAYER_AXIS, ylabel=shown)
-    return image
+
+    labels, shades = zip(*measure.key.samples, strict=True)
+    bar = axes.figure.colorbar(image, label=measure.key.name, pad=0.01, aspect=2 + 2 * len(rows))
+    bar.set_ticks(shades, labels=labels)
+    bar.ax.set_ylim(min(shades), max(shades))

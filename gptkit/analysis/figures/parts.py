@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from gptkit.analysis.figures.grid import SHADES, write_in_cell
+from gptkit.analysis.figures.grid import TINTS, write_in_cell
 from gptkit.analysis.figures.style import (
     GREY,
     INDIGO,
@@ -41,17 +42,19 @@ def parts_figure(
 ) -> Figure:
     """`strongest` [prompts, parts] holds the values of those in `names`."""
     mean = parts.values.mean(0)
-    width, height = 1.6 + _CELL[0] * max(len(mean), 6), 1.3 + _CELL[1] * len(parts.rows)
+    width, height = 1.6 + _CELL[0] * max(len(mean), 6), 1.7 + _CELL[1] * len(parts.rows)
     figure, (left, right) = new_panels(title, (width + 0.6, height), (3.8, 4.6))
     limit = max(np.abs(mean).max(), 1e-6)
-    left.imshow(mean.T, SHADES, vmin=-limit, vmax=limit, aspect="auto")
+    image = left.imshow(mean.T, TINTS, vmin=-limit, vmax=limit, aspect="auto")
+    bar = left.figure.colorbar(image, label=measure, location="top", aspect=35, pad=0.02)
+    bar.locator = MaxNLocator(5, symmetric=True)
     for (layer, row), value in np.ndenumerate(mean):
         if abs(value) >= max(0.05 * limit, 0.005) and not is_narrow():
-            write_in_cell(left, layer, row, f"{value:z.2f}", value / limit)
+            write_in_cell(left, layer, row, f"{value:z.2f}")
     layers = range(0, len(mean), -(-len(mean) // 13) if is_narrow() else 1)
     left.set_xticks(layers, map(str, layers))
     left.set_yticks(range(len(parts.rows)), [_label(row) for row in parts.rows])
-    left.set(title=measure, xlabel=parts.layer_axis, ylabel=parts.row_axis)
+    left.set(xlabel=parts.layer_axis, ylabel=parts.row_axis)
     left.hlines(np.arange(len(parts.rows)) - 0.5, *left.get_xlim(), PALE, linewidth=0.6)
     left.set_ylim(len(parts.rows) - 0.5, -0.5)
     left.tick_params(length=0)

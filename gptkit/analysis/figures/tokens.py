@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.typing import ColorType
 
-from gptkit.analysis.figures.grid import SHADES, ink_on
+from gptkit.analysis.figures.grid import INK_ON_TINTS, TINTS
 from gptkit.analysis.figures.style import INDIGO, INK, MUTED, drawable, is_narrow, new_figure
 from gptkit.analysis.labels import shorten
 from gptkit.base.arrays import Array
@@ -41,7 +41,7 @@ def saliency_figure(title: str, labels: Sequence[str], scores: Array) -> Figure:
     largest = np.abs(scores).max() or 1
     digits = min(max(2, 1 - math.floor(math.log10(largest))), 6)
     spans = [
-        _Span(label, f"{score:+z.{digits}f}", SHADES((1 + shade) / 2), ink_on(shade))
+        _Span(label, f"{score:+z.{digits}f}", TINTS((1 + shade) / 2), INK_ON_TINTS)
         for label, score, shade in zip(labels, scores, scores / largest, strict=True)
     ]
     return _wrapped(title + more, spans[-MAX_SPANS:])

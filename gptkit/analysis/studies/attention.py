@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gptkit.analysis.figures.attention import attention_figure
+from gptkit.analysis.labels import quoted
 from gptkit.analysis.measure.heads import SEQUENCES, HeadScores, score_heads
 from gptkit.analysis.origin import ModelLike, Origin, as_model, edit_notes
 from gptkit.analysis.prompt import labels_in_text, text_ids
@@ -124,6 +125,7 @@ def attention(
         scores=scores,
         layer=chosen[0],
         head=chosen[1],
+        _caption=quoted(text),
     )
 
 

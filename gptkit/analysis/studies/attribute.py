@@ -37,7 +37,6 @@ class Attribution(Result):
     metric: str  # "logit difference", or "probability difference" for sets of tokens
     each: Shares
     _task: dict[str, Any]
-    _caption: str
 
     @property
     def heads(self) -> Array:
@@ -97,7 +96,7 @@ class Attribution(Result):
         each, (names, values) = self.each, self._parts()
         grid = np.concatenate([each.heads, each.mlps[..., None]], axis=-1)
         parts = PartGrid(grid, [*map(str, range(each.heads.shape[2])), "MLP"], "Block", "Head")
-        title = f"{self.title}: {self._caption}, {self.total:+z.2f} in all"
+        title = f"{self._heading}, {self.total:+z.2f} in all"
         strongest = names[:STRONGEST], values[:, :STRONGEST]
         return parts_figure(title, self.metric.capitalize(), parts, *strongest)
 

@@ -173,6 +173,7 @@ def features(
     result = Features(
         origin=source["origin"],
         inputs=source["inputs"] + fitted.files,
+        _caption=fitted.hook,
         hook=fitted.hook,
         texts=spliced,
         tokens=[labels_in_text(loaded.tokenizer, one.ids)[one.first :] for one in spliced],

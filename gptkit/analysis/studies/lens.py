@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from gptkit.analysis.figures.grid import Grid, Measure, lens_figure
+from gptkit.analysis.figures.grid import Grid, Key, Measure, lens_figure
 from gptkit.analysis.grid import GridResult, cells
-from gptkit.analysis.labels import token_label
+from gptkit.analysis.labels import quoted, token_label
 from gptkit.analysis.measure.corpus import (
     OWN_SAMPLES,
     Corpus,
@@ -39,6 +39,7 @@ MAX_TOKENS = 2048
 
 _REGRESSED = {"lengths": "the lengths of the tokens' vectors", "logits": "the logits"}
 _PLACES = ("1st", "2nd", "3rd", "4th", "5th")
+_KEY_SHADES = (0, 0.25, 0.5, 0.75, 1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -49,7 +50,8 @@ class Lens(GridResult):
         "A lens reads a layer's state as a prediction of the next token. Each row is a position, "
         "and each cell holds the token that the layer ranks first, shaded by its probability. The "
         "last column is the model's own prediction. Entropy is how unsure a layer is, and KL is "
-        "how far it is from the last. Point at a cell for more, or click it for the whole layer."
+        "how far it is from the last. Point at a cell for more. Choose it to see its layer in "
+        "full below, at that position."
     )
 
     kind: str  # "logit" or "jacobian"
@@ -100,11 +102,21 @@ class Lens(GridResult):
             return cells(lambda token, share: form.format(self.labels[token], share), ids, shares)
 
         most = math.log(max(2, self.vocab_size))  # the entropy of a blind guess
-        top = Measure("top token", predictions(0, "{}\n{:.0%}"), out.top_probabilities[..., 0])
+        powers = [10**power for power in range(len(str(self.vocab_size)))]
+        by_share = Key("Probability", [(f"{x:.0%}", x) for x in _KEY_SHADES])
+        by_rank = Key("Rank", [(f"{rank:,}", 1 - math.log(rank) / most) for rank in powers])
+        by_nats = Key("Nats", [(f"{x * most:.1f}", x) for x in _KEY_SHADES])
+
+        def in_nats(name: str, nats: Array) -> Measure:
+            return Measure(name, cells("{:z.2f}".format, nats), (nats / most).clip(0, 1), by_nats)
+
+        shares = out.top_probabilities[..., 0]
+        top = Measure("top token", predictions(0, "{}\n{:.0%}"), shares, by_share)
+        ranks = cells("{:,}".format, out.rank)
         others = [
-            Measure(self._rank, cells("{:,}".format, out.rank), 1 - np.log(out.rank) / most),
-            Measure("entropy", cells("{:z.2f}".format, out.entropy), out.entropy / most),
-            Measure("KL to the last", cells("{:z.2f}".format, out.kl), (out.kl / most).clip(0, 1)),
+            Measure(self._rank, ranks, 1 - np.log(out.rank) / most, by_rank),
+            in_nats("entropy", out.entropy),
+            in_nats("KL to the last", out.kl),
         ]
         places = enumerate(_PLACES[: out.top_ids.shape[-1]])
         details = {name: predictions(place, "{1:.1%} {0}") for place, name in places}
@@ -187,6 +199,7 @@ def lens(
         readout=readout,
         labels={token: token_label(loaded.tokenizer, token) for token in shown},
         vocab_size=vocab,
+        _caption=quoted(text),
     )
 
 

@@ -59,10 +59,13 @@ class Neighbors(Result):
             "neighbors": found,
         }
 
-    def _draw(self) -> Figure:
+    @property
+    def _heading(self) -> str:
         subject = "the vector" if self.word is None else shorten(visible(self.word))
-        title = f"Nearest to {subject} in the {self.space}"
-        return neighbors_figure(title, self.labels, self.nearest.cosines)
+        return f"Nearest to {subject} in the {self.space}"
+
+    def _draw(self) -> Figure:
+        return neighbors_figure(self._heading, self.labels, self.nearest.cosines)
 
 
 def neighbors(

@@ -1,6 +1,7 @@
 """What a neuron, a direction or a feature answers to, and what it makes the model say."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from gptkit.analysis.origin import ModelLike, Origin, as_model, inputs_of
 from gptkit.analysis.pairs import UTF8, Data, is_path, read_texts
 from gptkit.analysis.prompt import labels_in_text
 from gptkit.analysis.result import Result
+from gptkit.analysis.spans import text_spans
 from gptkit.analysis.table import Table
 from gptkit.analysis.task import Texts, listed
 from gptkit.base.checks import check_int
@@ -40,10 +42,11 @@ class Neuron(Result):
     title = "Most exciting passages"
     template = "neuron.html"
     guide = (
-        "The text is read in short windows. These are the windows' most active tokens, each in its "
-        "passage; the stronger a token's shade, the more active. The promoted tokens are those "
-        "whose logits it raises directly, which says most for late blocks. These are only the "
-        "extremes: weaker activations may mean something else."
+        "The text is read in short windows. Each passage surrounds the most active token of a "
+        "window, which is outlined. Indigo tokens have an activation above zero, and orange ones "
+        "below it. The promoted tokens are those whose logits the unit raises directly, which says "
+        "most in late blocks. These are only the extremes: weaker activations may mean something "
+        "else."
     )
 
     unit: str
@@ -52,6 +55,7 @@ class Neuron(Result):
     suppressed: list[tuple[str, float]]  # the same, for the most negative effects
     tally: Tally
     _labels: list[list[str]]  # of each passage's tokens
+    _spans: list[list[tuple[str, int]]]  # of each passage's text
     _lines: list[Line]
 
     def table(self) -> Table:
@@ -76,15 +80,21 @@ class Neuron(Result):
         }
 
     def _draw(self) -> Figure:
-        title, effects = f"{self.title}: {self.unit}", (self.promoted, self.suppressed)
-        return neuron_figure(title, self._lines, self.tally.histogram(), *effects)
+        effects = self.promoted, self.suppressed
+        return neuron_figure(self._heading, self._lines, self.tally.histogram(), *effects)
 
-    def _shaded(self, passage: Passage) -> Iterator[tuple[str, float, float]]:
-        """Each token's label, activation and shade."""
-        fullest = max(map(abs, self.passages[0].activations)) or 1
-        labels = self._labels[self.passages.index(passage)]
-        for label, value in zip(labels, passage.activations, strict=True):
-            yield label, value, round(value / fullest, 3)
+    def _view_data(self) -> dict[str, Any]:
+        passages = [
+            {
+                "caption": f"{one.activation:z.3f}, at token {one.position} of text {one.text}",
+                "spans": spans,
+                "tokens": list(zip(labels, one.activations, strict=True)),
+                "peak": one.peak,
+            }
+            for one, labels, spans in zip(self.passages, self._labels, self._spans, strict=True)
+        ]
+        values = [value for one in self.passages for value in one.activations]
+        return {"passages": passages, "lowest": min(values), "highest": max(values)}
 
 
 def neuron(
@@ -158,7 +168,9 @@ def neuron(
         promoted=up,
         suppressed=down,
         tally=tally,
+        _caption=unit.label,
         _labels=labels,
+        _spans=[_spans(loaded, one) for one in passages],
         _lines=[_line(loaded, *both) for both in zip(passages, labels, strict=True)],
     )
 
@@ -215,6 +227,15 @@ def _effects(model: Model, unit: units.Unit) -> list[list[tuple[str, float]]]:
         list(zip(token_labels(model.tokenizer, ids), effects[ids].tolist(), strict=True))
         for ids in ends
     ]
+
+
+def _spans(model: Model, passage: Passage) -> list[tuple[str, int]]:
+    """The text on one line. Where an end of the passage cuts a character, it shows as `…`."""
+    spans = text_spans(map(model.tokenizer.token_bytes, passage.ids))
+    for end in (0, -1):
+        text, count = spans[end]
+        spans[end] = re.sub("^\ufffd+|\ufffd+$", "…", text), count
+    return [(text.replace("\n", ""), count) for text, count in spans]
 
 
 def _line(model: Model, passage: Passage, labels: list[str]) -> Line:

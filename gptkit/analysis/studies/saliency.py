@@ -77,12 +77,8 @@ class Saliency(Result):
         plain = "token_ids", "tokens", "answer", "foil", "metric", "value", "baseline", "steps"
         return {name: getattr(self, name) for name in plain} | {"scores": self.scores.tolist()}
 
-    @property
-    def _caption(self) -> str:
-        return " over ".join(shorten(label) for label in (self.answer, self.foil) if label)
-
     def _draw(self) -> Figure:
-        return saliency_figure(f"Saliency for {self._caption}", self.tokens, self.scores)
+        return saliency_figure(self._heading, self.tokens, self.scores)
 
     def _view_data(self) -> dict[str, Any]:
         return {
@@ -133,6 +129,7 @@ def saliency(
         baseline=found.start,
         scores=found.parts + 0.0,  # never -0.0
         steps=found.steps,
+        _caption=" over ".join(shorten(label) for label in (answer_label, foil_label) if label),
         _pieces=[loaded.tokenizer.token_bytes(token) for token in ids],
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gptkit.analysis.figures.surprise import surprise_figure
-from gptkit.analysis.labels import token_label
+from gptkit.analysis.labels import quoted, token_label
 from gptkit.analysis.origin import ModelLike, Origin, as_model, edit_notes
 from gptkit.analysis.prompt import labels_in_text, text_ids
 from gptkit.analysis.result import Result
@@ -102,4 +102,5 @@ def surprise(
         tokens=labels_in_text(tokenizer, ids),
         pieces=[tokenizer.token_bytes(token) for token in ids],
         labels={int(token): token_label(tokenizer, token) for token in np.unique(score.top_ids)},
+        _caption=quoted(text),
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from gptkit.analysis.figures.grid import LAYER_AXIS, Grid, Measure
+from gptkit.analysis.figures.grid import LAYER_AXIS, Grid, Key, Measure
 from gptkit.analysis.figures.parts import STRONGEST, PartGrid, parts_figure
 from gptkit.analysis.grid import GridResult, cells
 from gptkit.analysis.measure.sweeps import BY_HEAD, Swept
@@ -49,7 +49,6 @@ class Sweep(GridResult):
     tokens: list[str]  # of the longest prompt, if by position: `␣Mary→␣John` where twins differ
     each: Swept  # for each prompt
     _task: dict[str, Any]
-    _caption: str
 
     @classmethod
     def of(
@@ -135,6 +134,10 @@ class Sweep(GridResult):
         return Table(("layer" if self.target == "residual" else "block", *place, *grids), rows)
 
     @property
+    def _heading(self) -> str:
+        return self._caption
+
+    @property
     def _measure(self) -> str:
         return "lost" if self.ablate else "recovered"
 
@@ -173,12 +176,13 @@ class Sweep(GridResult):
         recovered = self.recovered
         shares = cells(lambda share: f"{share:z.2f}" if abs(share) >= 0.005 else "", recovered)
         differences = cells("{:+z.2f}".format, self.patched)
+        key = Key(f"Share {self._measure}", [(f"{x:g}", x) for x in (-1, -0.5, 0, 0.5, 1)])
         return Grid(
             self.tokens,
             range(len(recovered)),
             [
-                Measure(f"share {self._measure}", shares, recovered),
-                Measure(self.metric, differences, recovered),
+                Measure(f"share {self._measure}", shares, recovered, key),
+                Measure(self.metric, differences, recovered, key),
             ],
             {self._measure: cells("{:z.3f}".format, recovered), self.metric: differences},
         )

@@ -90,6 +90,11 @@ class CausalTrace(Result):
         """[layers, tokens]: and by restoring the attention's outputs there."""
         return self._grid("attention")
 
+    @property
+    def _heading(self) -> str:
+        of = f"{len(self.facts):,} facts" if len(self.facts) > 1 else shorten(self.answers[0])
+        return f"{self.title} of {of}"
+
     def _grid(self, target: str) -> Array:
         if target not in self.shares:
             raise GptkitError(f"This trace left out the target {target!r}.")
@@ -143,8 +148,7 @@ class CausalTrace(Result):
             TracePanel(_TITLES[target], LAYER_AXIS if target == RESIDUAL else blocks, grid)
             for target, grid in self.shares.items()
         ]
-        of = f"{len(self.facts):,} facts" if len(self.facts) > 1 else shorten(self.answers[0])
-        return trace_figure(f"{self.title} of {of}", panels, self.tokens, self._noisy)
+        return trace_figure(self._heading, panels, self.tokens, self._noisy)
 
 
 def trace(

@@ -3,6 +3,7 @@ start("attention", (view, { tokens, maps, scores, layer, head }) => {
   const [count, layers, heads] = [tokens.length, scores.induction.length, scores.induction[0].length];
   const MOST_LABELS = innerWidth < 640 ? 20 : 36;
   const INDIGO = [75, 63, 191];
+  const KEY_WEIGHTS = [0, 0.06, 0.25, 0.56, 1]; // their square roots are evenly spaced
 
   // `maps` is each head's lower triangle, row by row, in 16-bit little-endian fractions.
   const bytes = atob(maps);
@@ -47,7 +48,7 @@ start("attention", (view, { tokens, maps, scores, layer, head }) => {
   const layerMenu = menu(controls, "Layer", range(layers), layer, () => chooseHead(chosen()));
   const headMenu = menu(controls, "Head", range(heads), head, () => chooseHead(chosen()));
   const name = (position) => `${position} ${tokens[position]}`;
-  const tokenMenu = menu(controls, "Token", ["as pointed at", ...range(count).map(name)], 0, () => showRow(reader));
+  const tokenMenu = menu(controls, "Token", ["as pointed at", ...range(count).map(name)], 0, () => followRow(reader));
   const kept = () => tokenMenu.selectedIndex - 1;
   const caption = controls.appendChild(make("output"));
 
@@ -69,10 +70,12 @@ start("attention", (view, { tokens, maps, scores, layer, head }) => {
   });
 
   const large = make("canvas", { role: "img", ariaLabel: "The chosen head's weights" });
-  const detail = make("div", { className: "detail" }, [axis("axis"), large, axis("axis keys")]);
+  const ramp = make("div", { className: "ramp small" }, KEY_WEIGHTS.map((value) => make("span", {}, [value])));
+  const detail = make("div", { className: "detail" }, [ramp, axis("axis"), large, axis("axis keys")]);
   const spans = tokens.map((token) => make("span", { className: "token" }, [token]));
   const text = make("p", { className: "tokens" }, spans);
-  view.append(controls, text, make("div", { className: "panels" }, [detail, overview, ranked.element]));
+  const key = shadeKey({ name: "Weight", samples: KEY_WEIGHTS.map((value) => [value, Math.sqrt(value)]) });
+  view.append(controls, key, text, make("div", { className: "panels" }, [detail, overview, ranked.element]));
 
   // The text shows the row of the token that was last pointed at, unless one is kept.
   let reader = count - 1;
@@ -83,14 +86,20 @@ start("attention", (view, { tokens, maps, scores, layer, head }) => {
     mark(spans, "chosen", kept());
   }
 
+  function followRow(query) {
+    showRow(query);
+    reveal(text, spans[reader]);
+  }
+
   function keep(query) {
     tokenMenu.selectedIndex = query === kept() ? 0 : query + 1;
-    showRow(query);
+    followRow(query);
   }
 
   function showHead() {
     mark(thumbnails, "chosen", chosen());
     mark(ranked.items, "chosen", order.indexOf(chosen()));
+    reveal(ranked.element, ranked.items[order.indexOf(chosen())]);
     caption.textContent = describeHead(chosen()).map((pair) => pair.join(" ")).join(" · ");
     paint(large, chosen(), count);
     showRow(reader);
@@ -124,10 +133,11 @@ start("attention", (view, { tokens, maps, scores, layer, head }) => {
   onHover(view, large, (event) => {
     const [query, key] = under(event);
     if (key > query) return null;
-    showRow(query);
+    followRow(query);
     return link(query, key);
   });
   explore(view, text, { name: "Tokens", items: spans, first: count - 1, describe: describeToken, choose: keep });
   explore(view, overview, { name: "Heads", items: thumbnails, columns: heads, first: chosen(), describe: describeHead, choose: chooseHead });
   showHead();
+  followRow(reader);
 });

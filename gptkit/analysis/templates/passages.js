@@ -3,9 +3,6 @@ for (const view of document.querySelectorAll(".gptkit .view.passages:not(.live)"
   view.classList.add("live");
   const items = [...view.querySelectorAll(".token")];
   const tips = items.map((item) => [[item.textContent, item.title]]);
-  for (const item of items) {
-    item.removeAttribute("title");
-    if (item.dataset.shade) shade(item, Number(item.dataset.shade));
-  }
+  for (const item of items) item.removeAttribute("title");
   explore(view, view.firstElementChild, { name: "Tokens", items, describe: (index) => tips[index] });
 }

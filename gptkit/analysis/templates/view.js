@@ -33,7 +33,25 @@ const announce = (view, detail) => view.dispatchEvent(new CustomEvent("choose", 
 // Clear at 0, indigo at 1 and orange at -1, as in the figures.
 function shade(element, value) {
   element.style.background = `rgb(var(${value < 0 ? "--against" : "--for"}) / ${Math.abs(value).toFixed(3)})`;
-  element.style.color = value > 0.78 ? "var(--on-strong)" : "var(--on-weak)";
+  element.style.color = "var(--on-shade)";
+}
+
+// What the shades mean. Each of `samples` is a value as it is written, and its shade.
+function shadeKey({ name, samples }) {
+  const swatches = samples.map(([label, value]) => {
+    const swatch = make("span", {}, [label]);
+    shade(swatch, value);
+    return swatch;
+  });
+  return make("div", { className: "key small" }, [`${name}\u2002`, ...swatches]);
+}
+
+// If `item` is out of sight in the scrolling `area`, bring it to the middle. The page stays still.
+function reveal(area, item) {
+  const [outer, inner] = [area.getBoundingClientRect(), item.getBoundingClientRect()];
+  const top = outer.top + (area.querySelector("thead")?.offsetHeight ?? 0);
+  if (inner.top >= top && inner.bottom <= outer.bottom) return;
+  area.scrollTop += (inner.top + inner.bottom - top - outer.bottom) / 2;
 }
 
 // Of `elements`, give the class `name` to the one at `index` alone.
@@ -58,29 +76,32 @@ function ranking(view, name, header, texts, choose) {
   return { element, items };
 }
 
-// A text in shaded `spans`, beside a ranking of its `tokens` whose rows lead into it. A span is one
-// token, or the tokens that share a character. `shadeOf(its tokens)` is null if it has no shade.
+// An element for each of `spans`, with its `own` tokens and the `position` of the first. A span is
+// one token, or the tokens that share a character. `shadeOf(own)` is null if it has no shade.
+function shadedSpans(spans, tokens, shadeOf) {
+  let next = 0;
+  return spans.map(([characters, count]) => {
+    const position = next;
+    next += count;
+    const [span, own] = [make("span", {}, [characters]), tokens.slice(position, next)];
+    const value = shadeOf(own);
+    if (value === null) span.className = "unscored";
+    else shade(span, value);
+    return { span, position, own };
+  });
+}
+
+// A text in shaded `spans`, beside a ranking of its `tokens` whose rows lead into it.
 function shadedText(view, { spans, tokens, shadeOf, describe, key, ranked: { name, header, order, cells } }) {
   const SPANS_A_BLOCK = 500; // the browser lays out only the blocks that are in sight
   const RANKED = 50;
 
-  const samples = key.samples.map(([label, value]) => {
-    const sample = make("span", {}, [label]);
-    shade(sample, value);
-    return sample;
-  });
-
+  const parts = shadedSpans(spans, tokens, shadeOf);
   const text = make("div", { className: "text" }, [make("p")]);
-  let first = 0;
-  const parts = spans.map(([characters, count]) => {
-    const [position, own] = [first, tokens.slice(first, (first += count))];
-    const span = text.lastChild.appendChild(make("span", {}, [characters]));
-    const value = shadeOf(own);
-    if (value === null) span.className = "unscored";
-    else shade(span, value);
-    if (characters.endsWith("\n") && text.lastChild.childElementCount > SPANS_A_BLOCK) text.append(make("p"));
-    return { span, position, own };
-  });
+  for (const { span } of parts) {
+    text.lastChild.append(span);
+    if (span.textContent.endsWith("\n") && text.lastChild.childElementCount > SPANS_A_BLOCK) text.append(make("p"));
+  }
   const items = parts.map(({ span }) => span);
   const goTo = explore(view, text, {
     name: "The text",
@@ -97,7 +118,7 @@ function shadedText(view, { spans, tokens, shadeOf, describe, key, ranked: { nam
     goTo(index);
   });
   view.classList.add("shaded");
-  view.append(make("div", { className: "key small" }, [`${key.name}\u2002`, ...samples]), make("div", { className: "panels" }, [best.element, text]));
+  view.append(shadeKey(key), make("div", { className: "panels" }, [best.element, text]));
 }
 
 // Tips. One shows at a time. A scroll moves it; Escape, a change or a press elsewhere closes it.
@@ -126,7 +147,7 @@ function showTip(view, rows, { left, right, top, bottom }, onScroll) {
   Object.assign(tip.style, { left: `${Math.max(0, x) - box.left}px`, top: `${Math.max(0, y) - box.top}px` });
 }
 
-addEventListener("scroll", () => followScroll?.(), true);
+addEventListener("scroll", (event) => followScroll?.(event), true);
 addEventListener("keydown", ({ key }) => key === "Escape" && hideTip(), true);
 for (const type of ["change", "resize", "pagehide"]) addEventListener(type, hideTip, true);
 addEventListener("pointerdown", ({ target, pointerType }) => {
@@ -141,7 +162,9 @@ function onHover(view, area, describe) {
     const again = () => show({ target: document.elementFromPoint(clientX, clientY), clientX, clientY });
     const rows = area.contains(target) && describe({ target, clientX, clientY });
     const box = { left: clientX, right: clientX + 16, top: clientY - 14, bottom: clientY + 14 };
-    showTip(view, rows, box, byTouch ? hideTip : again);
+    const moved = byTouch ? hideTip : again;
+    // A box that scrolls to follow a choice has not moved what is under the pointer.
+    showTip(view, rows, box, ({ target: scrolled }) => scrolled.contains(area) && moved());
   }
   area.addEventListener("pointermove", (event) => (byTouch = event.pointerType === "touch") || show(event));
   area.addEventListener("pointerleave", (event) => event.pointerType === "touch" || hideTip());

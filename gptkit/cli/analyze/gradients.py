@@ -46,12 +46,12 @@ def _print_shaded(result: "Saliency") -> None:
     from rich.console import Console
     from rich.text import Text
 
-    from gptkit.analysis.figures.grid import SHADES, ink_on
+    from gptkit.analysis.figures.grid import INK_ON_TINTS, TINTS
 
     text, largest = Text(), result.largest
     for characters, score in result.spans():
-        shade = score / largest
-        text.append(characters, f"{to_hex(ink_on(shade))} on {to_hex(SHADES((1 + shade) / 2))}")
+        tint = TINTS((1 + score / largest) / 2)
+        text.append(characters, f"{INK_ON_TINTS} on {to_hex(tint)}")
     Console().print(text, end="\n\n", soft_wrap=True)
 
 

@@ -1,4 +1,9 @@
-"""What the tests read from a page, and what can be measured of its legibility."""
+"""How the tests work a page, what they read from it, and what they measure of its legibility."""
+
+import pytest
+
+DESK = {"viewport": {"width": 1280, "height": 1000}}
+PHONE = {"viewport": {"width": 390, "height": 700}, "has_touch": True, "is_mobile": True}
 
 # Each visible text's colour, and the backgrounds behind it from the outermost in.
 _TEXTS = """() => {
@@ -25,6 +30,32 @@ _TEXTS = """() => {
   return found;
 }"""
 AA = 4.5
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def tab_to(page, selector):
+    for _ in range(10):
+        press(page, "Tab")
+        if page.evaluate("selector => document.activeElement.matches(selector)", selector):
+            return
+    pytest.fail(f"Tab does not reach {selector}.")
+
+
+def choose(page, how, area, items, index):
+    """Choose one of the `items` in `area`."""
+    if how != "keyboard":
+        return getattr(page.locator(f"{area} {items}").nth(index), how)()
+    tab_to(page, area)
+    press(page, "Home", *["ArrowRight"] * index, "Enter")
+
+
+each_way = pytest.mark.parametrize(
+    ("how", "device"), [("click", {}), ("keyboard", {}), ("tap", PHONE)], ids=lambda v: str(v)[:8]
+)
 
 
 def tip(page):

@@ -86,8 +86,8 @@ def test_the_lens_controls_work(visit, tiny):
 def test_the_patching_controls_work(visit, tiny):
     result = analysis.patch("abcd", "aXcd", tiny.model, answer="y", foil="n")
     page = visit(result.to_html())
-    assert cell(page, 0, 1).evaluate(BACKGROUND) == "rgb(75, 63, 191)"
-    assert cell(page, 0, 0).evaluate(BACKGROUND) == "rgba(75, 63, 191, 0)"
+    assert cell(page, 0, 1).evaluate(BACKGROUND) == "rgb(150, 140, 245)"
+    assert cell(page, 0, 0).evaluate(BACKGROUND) == "rgba(150, 140, 245, 0)"
     cell(page, 1, 3).hover()
     assert float(dict(tip(page))["recovered"]) == pytest.approx(result.recovered[1, 3], abs=6e-4)
     page.select_option("[name=Show]", "logit difference")
@@ -170,8 +170,8 @@ def test_saliency_shades_by_sign_and_leads_to_its_strongest_token(visit, tiny):
     page, strongest = visit(result.to_html()), int(np.abs(result.scores).argmax())
     spans = page.locator(".text span")
     assert "".join(spans.all_text_contents()) == TEXT
-    assert "75, 63, 191" in spans.nth(int(result.scores.argmax())).evaluate(BACKGROUND)
-    assert "224, 123, 0" in spans.nth(int(result.scores.argmin())).evaluate(BACKGROUND)
+    assert "150, 140, 245" in spans.nth(int(result.scores.argmax())).evaluate(BACKGROUND)
+    assert "240, 150, 40" in spans.nth(int(result.scores.argmin())).evaluate(BACKGROUND)
     page.locator(".ranking tbody tr").first.click()
     assert "chosen" in spans.nth(strongest).get_attribute("class")
     spans.nth(strongest).hover()

@@ -6,11 +6,10 @@ from playwright.sync_api import expect
 
 from gptkit import analysis
 from gptkit.analysis import pages
-from tests.analysis.templates.checks import cell, tip
+from tests.analysis.templates.checks import PHONE, cell, choose, each_way, press, tab_to, tip
 
 TEXT = "One two one two"
 ESSAY = "A line of an essay, long enough to wrap on a phone: 猫.\n" * 40
-PHONE = {"viewport": {"width": 390, "height": 700}, "has_touch": True, "is_mobile": True}
 
 
 @pytest.fixture(scope="module")
@@ -26,19 +25,6 @@ def attention(tiny):
 @pytest.fixture(scope="module")
 def surprise(tiny):
     return analysis.surprise(ESSAY, tiny.model)
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def tab_to(page, selector):
-    for _ in range(10):
-        press(page, "Tab")
-        if page.evaluate("selector => document.activeElement.matches(selector)", selector):
-            return
-    pytest.fail(f"Tab does not reach {selector}.")
 
 
 def test_after_back_the_menus_and_the_data_agree(visit, lens, attention):
@@ -99,19 +85,6 @@ def test_the_keyboard_walks_the_grid(visit, lens):
     assert (dict(tip(page))["position"], dict(tip(page))["layer"]) == ("1 n", "0")
     press(page, "Tab")
     assert not tip(page)
-
-
-def choose(page, how, area, items, index):
-    """Choose one of the `items` in `area`."""
-    if how != "keyboard":
-        return getattr(page.locator(f"{area} {items}").nth(index), how)()
-    tab_to(page, area)
-    press(page, "Home", *["ArrowRight"] * index, "Enter")
-
-
-each_way = pytest.mark.parametrize(
-    ("how", "device"), [("click", {}), ("keyboard", {}), ("tap", PHONE)], ids=lambda v: str(v)[:8]
-)
 
 
 @each_way

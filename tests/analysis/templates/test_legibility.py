@@ -2,6 +2,7 @@
 
 import io
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from matplotlib.text import Text
 from gptkit import analysis
 from gptkit.analysis import pages
 from gptkit.analysis.figures.circuit import evidence_figure
+from gptkit.analysis.figures.grid import INK_ON_TINTS, TINTS
 from gptkit.analysis.figures.style import house_style
 from gptkit.analysis.studies.report import Report
 from gptkit.analysis.table import Table
@@ -83,6 +85,20 @@ def test_every_shade_has_a_legible_ink(visit):
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
         assert page.locator("p").count() == 201 and not low_contrast(page)
+
+
+def test_text_in_a_heat_map_is_legible_and_its_shades_have_a_key(results):
+    ink = np.multiply(255, to_rgb(INK_ON_TINTS))
+    assert min(contrast(ink, 255 * tint[:3]) for tint in TINTS(np.linspace(0, 1, 50))) >= 7
+    names = ("lens", "attention", "patch", "trace", "attribute", "features")
+    for result, narrow in product(results, (False, True)):
+        if result.name in names:
+            with house_style(narrow):
+                maps = [axes for axes in result._draw().axes if axes.images]
+            assert maps[-1].images[0].colorbar, result.name
+            for axes in (axes for axes in maps if axes.texts):
+                assert axes.images[0].cmap is TINTS
+                assert {text.get_color() for text in axes.texts} == {INK_ON_TINTS}
 
 
 def test_a_light_notebook_keeps_its_cells_light(visit, results):
