@@ -35,7 +35,7 @@ class IdText(str):
 
 class TokenSet(NamedTuple):
     ids: tuple[int, ...]
-    is_set: bool = False  # as it was given: a set may well hold one token
+    is_set: bool = False  # whether it was written as a set, which may hold just one token
 
     def label(self, model: Model) -> str:
         """`␣Mary`, `{␣is, ␣was}` or `{33, 34 … 99}`."""

@@ -36,8 +36,9 @@ def families(task: EncodedTask) -> Array:
 def hold_out(task: EncodedTask, share: float) -> list[int]:
     """The pairs of whole families, up to that `share` of all. The draw is the same each time."""
     family = families(task)
-    sizes, room, chosen = Counter(family.tolist()), round(share * len(task)), []
-    room = min(max(room, share > 0), len(task) - 1)
+    sizes, chosen = Counter(family.tolist()), []
+    wanted = max(1, round(share * len(task))) if share else 0
+    room = min(wanted, len(task) - 1)  # one pair must be left to find the circuit
     for number in np.random.default_rng(0).permutation(len(sizes)):
         if sizes[number] <= room:
             chosen.append(number)

@@ -55,7 +55,7 @@ def read_pairs(data: Data, encoding: str, named: PairColumns) -> PairTable:
     Reading stops one row past MAX_PROMPTS.
     """
     wanted = {"clean": "clean"} | {k: str(v) for k, v in named._asdict().items() if v is not None}
-    # Only `clean` is asked of the reader, which would refuse a list, and so a set of tokens.
+    # The reader wants text in the columns that it is given, and an answer may be a list.
     reading = Reading((wanted["clean"],), encoding=encoding, exact=True)
     with table_of(_as_table(data), reading) as (table, _):
         entries = list(islice(_sound_entries(data, table), MAX_PROMPTS + 1))

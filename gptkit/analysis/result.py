@@ -69,10 +69,15 @@ class Result(ABC):
             "png": self._png,
             "svg": image_of(self._figure, "svg"),
             "json": numbers.encode(),
-            "csv": self.table().to_csv().encode("utf-8-sig"),  # Excel needs the mark
+            "csv": self._csv_table()
+            .to_csv()
+            .encode("utf-8-sig"),  # Excel needs the byte-order mark
             "html": self.to_html().encode(errors="backslashreplace"),
         }
         return {f"{self.name}.{kind}": contents for kind, contents in files.items()}
+
+    def _csv_table(self) -> Table:
+        return self.table()
 
     @property
     def _heading(self) -> str:

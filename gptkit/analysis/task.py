@@ -1,4 +1,4 @@
-"""A task: prompts, perhaps each with a corrupted twin, and the tokens to compare after each."""
+"""A task: prompts, perhaps each with a corrupted version, and the tokens to compare after each."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
@@ -73,7 +73,7 @@ class Asked:
         encoding: str,
         columns: PairColumns = USUAL_COLUMNS,
     ) -> "Asked":
-        """One answer or foil holds for all the prompts. Given, it replaces a column of `pairs`."""
+        """A single answer or foil holds for all the prompts, and overrides a column of `pairs`."""
         if (clean is None) == (pairs is None) or (clean is None and corrupted is not None):
             raise GptkitError("Give the prompts, or a table of them with --pairs, but not both.")
         if pairs is None and columns != USUAL_COLUMNS:
@@ -101,8 +101,8 @@ class Asked:
                     f"The clean prompts number {count:,}, and `{name}` has {len(texts):,}. "
                     f"Give one for each prompt.{sets}"
                 )
-        twins = lists.get("corrupted", [])
-        return cls(lists["clean"], twins, lists["answer"], lists["foil"], table, options)
+        changed = lists.get("corrupted", [])
+        return cls(lists["clean"], changed, lists["answer"], lists["foil"], table, options)
 
     def for_test(self, pairs: Data, encoding: str, columns: PairColumns) -> "Asked":
         """The same task on another table.
@@ -116,10 +116,11 @@ class Asked:
             if len(given) > 1 and role not in test.table.cells:
                 raise GptkitError(f"Each pair was given its own {role}, so these need a column.")
             if len(given) == 1 and (role not in test.table.cells or role in self.table.cells):
-                side[:], test.options[role] = given * len(side), given
+                side[:] = given * len(side)
+                test.options[role] = given
         return test
 
-    def check_twins(self, study: str) -> None:
+    def check_corrupted(self, study: str) -> None:
         if not self.corrupted:
             raise GptkitError(
                 f"{study} needs a corrupted prompt for each clean one: the same, but for a word "
@@ -151,7 +152,8 @@ class Asked:
     def provenance(self, study: str, given: ModelLike, model: Model, **options: object) -> Any:
         """A result's `origin` and `inputs`."""
         texts = self.clean
-        if self.corrupted or (study == "patch" and len(texts) > 1):  # its command takes pairs
+        # The command reads several texts as pairs, so each needs a partner even in an ablation.
+        if self.corrupted or (study == "patch" and len(texts) > 1):
             texts = list(chain.from_iterable(zip(texts, self.corrupted or texts, strict=True)))
         texts = [] if self.table.cells else texts
         origin = Origin.of(study, given, model, texts, **self.options, **options)
@@ -202,7 +204,7 @@ class EncodedTask:
         return _first_difference(self.clean[n], self.corrupted[n])
 
     def tokens(self, n: int) -> list[str]:
-        """A label for each position of a prompt: `␣Mary→␣John` where its twin has another token."""
+        """A label for each position of a prompt: `␣Mary→␣John` where a pair's prompts differ."""
         new, old = (
             labels_in_text(self.model.tokenizer, side[n])
             for side in (self.clean, self.corrupted or self.clean)
@@ -269,13 +271,13 @@ class EncodedTask:
 def encode_task(
     model: Model, asked: Asked, study: str, max_tokens: int, work: Callable[[int, int], Work]
 ) -> EncodedTask:
-    """Check it all before any work.
+    """Encode the prompts and tokens, and refuse a task that is unsound or too costly.
 
-    `work(length, first)` is for a prompt of that length, which differs from its twin from position
-    `first` on.
+    `work(length, first)` is for a prompt of that length, which differs from the corrupted one from
+    position `first` on.
     """
     asked.check_unused_columns()
-    unembedding(model)  # which only an fp32 bundle has
+    unembedding(model)  # refuses a bundle that is not fp32
     count, limit = len(asked.clean), min(max_tokens, model.config.n_positions)
     a_token = cost.token_flops(model.config)
     clean, corrupted, works = [], [], []
@@ -413,14 +415,14 @@ def _or_likeliest(
     model: Model,
     given: list[TokenSet | None],
     prompts: list[list[int]],
-    but: Sequence[TokenSet] = (),
+    excluded: Sequence[TokenSet] = (),
 ) -> list[TokenSet]:
-    """`given`, with the likeliest token after its prompt for each None."""
+    """`given`, with each None replaced by the likeliest token that is not `excluded`."""
     missing = [n for n, tokens in enumerate(given) if tokens is None]
     likeliest = {}
     for row, output in read_prompts(model.backend, [prompts[n] for n in missing], logits=1):
         n, logits = missing[row], output.logits[-1, : model.tokenizer.size].copy()
-        if but:
-            logits[list(but[n].ids)] = -np.inf
+        if excluded:
+            logits[list(excluded[n].ids)] = -np.inf
         likeliest[n] = TokenSet((int(logits.argmax()),))
     return [tokens or likeliest[n] for n, tokens in enumerate(given)]

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from gptkit import GptkitError
 from gptkit.analysis.stats import components
 from gptkit.analysis.stats.correlation import chance_band, correlation
-from gptkit.analysis.stats.cosine import nearest
+from gptkit.analysis.weights import nearest
 
 
 def partial(r, x, y, z):

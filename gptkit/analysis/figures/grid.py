@@ -13,8 +13,8 @@ from gptkit.analysis.figures.style import INDIGO, PALE, PALETTE, drawable, new_f
 from gptkit.analysis.labels import shorten
 from gptkit.base.arrays import Array
 
-# Both run from -1 to 1. Text goes only on the tints, which match `shade` in view.js. They stop short
-# of the middle tones, on which neither black nor white can be read with ease.
+# Both run from -1 to 1. Text goes only on TINTS, which are light enough for black ink, and which
+# match `shade` in view.js.
 SHADES = LinearSegmentedColormap.from_list("shades", [PALETTE[1], "white", INDIGO], 511)
 TINTS = LinearSegmentedColormap.from_list("tints", ["#f09628", "white", "#968cf5"], 511)
 INK_ON_TINTS = "#000000"

@@ -1,5 +1,6 @@
 """A value for each part of the model: all in a grid, and the strongest with their spread."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -51,7 +52,7 @@ def parts_figure(
     for (layer, row), value in np.ndenumerate(mean):
         if abs(value) >= max(0.05 * limit, 0.005) and not is_narrow():
             write_in_cell(left, layer, row, f"{value:z.2f}")
-    layers = range(0, len(mean), -(-len(mean) // 13) if is_narrow() else 1)
+    layers = range(0, len(mean), math.ceil(len(mean) / 13) if is_narrow() else 1)
     left.set_xticks(layers, map(str, layers))
     left.set_yticks(range(len(parts.rows)), [_label(row) for row in parts.rows])
     left.set(xlabel=parts.layer_axis, ylabel=parts.row_axis)
@@ -75,7 +76,7 @@ def draw_bars(
     mean, rows = np.average(values, 0, weights), np.arange(len(names))
     axes.barh(rows, mean, color=[PALETTE[1] if value < 0 else INDIGO for value in mean], alpha=0.8)
     if len(values) > 1:
-        dots = values[:: -(-len(values) // _MOST_DOTS)]
+        dots = values[:: math.ceil(len(values) / _MOST_DOTS)]
         offsets = np.linspace(-0.25, 0.25, len(dots))[:, None]
         axes.scatter(dots, rows + offsets, s=7, color=INK, linewidths=0, alpha=0.7, zorder=3)
     axes.axvline(0, color=GREY, linewidth=0.8)

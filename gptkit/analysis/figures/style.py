@@ -55,7 +55,7 @@ _STYLE = {
     "svg.hashsalt": "gptkit",  # or the same figure gives a different file each time
 }
 
-# For a phone, on which an inch of this is 91 pixels, and text of 8 points is 10.
+# A phone shows an inch of this width as 91 pixels, so text of 8 points is 10 pixels high.
 _NARROW_WIDTH = 4.0
 _NARROW_STYLE = {
     "figure.figsize": (_NARROW_WIDTH, 3),

@@ -69,7 +69,7 @@ def work(config: Config, samples: int, targets: int, length: int) -> Work:
     return Work(tokens=runs * (length + 1) / 4, readings=runs)
 
 
-class Tracer:
+class CausalTracer:
     """For the facts of a task, whose `subjects` are given as positions."""
 
     def __init__(self, task: EncodedTask, subjects: Sequence[range], noise: Noise) -> None:

@@ -37,7 +37,7 @@ class Scores:
 
     @property
     def error(self) -> float:
-        """That of the integral, as a share of the effect. With steps enough, the edges that leave
+        """The integral's error, as a share of the effect. With enough steps, the edges that leave
         the embeddings add up to each pair's whole effect."""
         effects = self.clean - self.corrupted
         return float(np.abs(self.senders[:, 0] - effects).sum() / np.abs(effects).sum())

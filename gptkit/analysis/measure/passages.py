@@ -1,6 +1,7 @@
 """Stream texts through the model, and keep the passages in which a unit is most active."""
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -41,7 +42,7 @@ class Tally:
     positive: int = 0
     total: float = 0.0
     squares: float = 0.0
-    # There are few half-precision numbers, so counting each needs no range to be known beforehand.
+    # A count for each possible float16, which gives a histogram without knowing its range first.
     counts: Array = field(default_factory=lambda: np.zeros(1 << 16, np.int64))
 
     def add(self, values: Array) -> None:
@@ -82,7 +83,7 @@ def most_active(
     start = document_ids(model.bundle, [])
     size = min(WINDOW, model.config.n_positions) - len(start)
     windows = _windows(texts, size, limit, start)
-    windows = track(windows, "Reading windows", expected and -(-expected // size))
+    windows = track(windows, "Reading windows", expected and math.ceil(expected / size))
     best: list[Passage] = []
     tally = Tally()
     while batch := list(islice(windows, _WINDOWS_AT_ONCE)):
@@ -102,7 +103,8 @@ def _windows(
     """Each window's text, its first position there, and its ids."""
     for number, pieces in enumerate(texts, 1):
         numbered = enumerate(token for piece in pieces for token in piece)
-        tokens = ((at, token) for at, token in numbered if at or [token] != start)
+        # Each window gets a start token, so one that opens the text is dropped.
+        tokens = ((at, token) for at, token in numbered if at > 0 or token not in start)
         while window := list(islice(tokens, min(size, limit))):
             limit -= len(window)
             yield number, window[0][0], [token for _, token in window]

@@ -95,7 +95,7 @@ class _SideBySide(NumpyOps):
     def tap(self, activation: str, x: Array) -> Array:
         for n, swap in self._swaps.get(activation, ()):
             rows = x[self.ends[n - 1] if n else 0 : self.ends[n]]
-            values = swap.values[self._runs[n].tokens - len(rows) :]  # fewer, once narrowed
+            values = swap.values[self._runs[n].tokens - len(rows) :]  # `narrow` may have cut rows
             rows[: len(values), swap.columns] = values
         return x
 
@@ -106,7 +106,8 @@ class _SideBySide(NumpyOps):
         outputs, done = [], 0
         for _, alike in groupby(self._runs, lambda run: (run.recording, run.prompt, run.start)):
             run, *others = alike
-            rows = packed[done : (done := done + (1 + len(others)) * run.tokens)]
+            rows = packed[done : done + (1 + len(others)) * run.tokens]
+            done += len(rows)
             ops = Resumed(run.recording, run.prompt, range(run.start, run.start + run.tokens))
             z = attend(ops, layer, rows.reshape(-1, run.tokens, rows.shape[1]))
             outputs.append(z.reshape(len(rows), -1))

@@ -59,7 +59,7 @@ def read_out(
 def _summarise(logits: Array, token: int) -> list[Array]:
     """One position's part of each field of `Readout`. Its logits [layers, vocab] are overwritten.
 
-    A layer is taken by itself, since one row stays in the CPU's cache for all that is done to it.
+    Layers are taken one at a time, because a single row fits in the CPU's cache.
     """
     final = log_softmax(logits[-1])
     expected, fields = np.exp(final), []

@@ -77,16 +77,15 @@ class SAE:
         return own
 
     def _check_fit(self, config: Config) -> None:
-        if self.hook not in activations.matching(config, self.hook) or activations.is_map(
-            self.hook
-        ):
+        exists = self.hook in activations.matching(config, self.hook)
+        if not exists or activations.is_map(self.hook):
             raise GptkitError(f"An SAE cannot read {self.hook}.")
         shape = activations.features(config)[self.hook]
         if self.head is not None:
             if len(shape) == 1:
                 raise GptkitError(f"The SAE is for one head of {self.hook}, which has no heads.")
             check_int("The SAE's head", self.head, 0, shape[0] - 1)
-        width = int(np.prod(shape[self.head is not None :]))
+        width = int(np.prod(shape if self.head is None else shape[1:]))
         if width != self.width:
             made_for = f" It was made for {self.model_name!r:.80}." if self.model_name else ""
             raise GptkitError(
@@ -99,7 +98,7 @@ class SAE:
         return self._features(self._standardise(x)[0])
 
     def decode(self, features: Array, x: Array) -> Array:
-        """[tokens, features] -> [tokens, width]. What `x` lost on its way in is put back."""
+        """[tokens, features] -> [tokens, width]. The scale and shift of `x` are restored."""
         _, scale, shift = self._standardise(x)
         decoded: Array = features @ self.tensors["W_dec"] + self.tensors["b_dec"]
         return decoded * scale + shift
@@ -124,7 +123,7 @@ class SAE:
     def patch(self, model: Model, values: Array, positions: list[int] | None = None) -> Patch:
         """An edit that puts `values` [positions, width] in place of what it reads."""
         shape = activations.features(model.config)[self.hook]
-        shaped = values.reshape(len(values), *([-1] if shape[1:] else []), shape[-1])
+        shaped = values.reshape(len(values), -1, shape[-1]) if len(shape) > 1 else values
         return Patch(self.hook, shaped, positions, self.head)
 
     def as_trained(self, x: Array) -> Array:

@@ -113,7 +113,7 @@ class _Sweep:
         return range(first, first + 1 if self.by_head else len(self.task.clean[n]))
 
     def _recorded(self) -> Iterator[tuple[int, Recording, int]]:
-        """Each prompt's number, recording and row there. Clean twins are the later half."""
+        """Each prompt's number, recording and row there. The clean prompts are the later rows."""
         task = self.task
         groups = prompt_batches(task.clean)
         sides = [task.clean] if self.ablate else [task.corrupted, task.clean]
@@ -130,10 +130,8 @@ class _Sweep:
 
     def _runs(self, n: int, recording: Recording, row: int, start: int) -> Iterator[PatchedRun]:
         for layer, name in enumerate(self.names):
-            new, old = (
-                self._replacement(name, recording, row)[start:],
-                recording.own(name, row)[start:],
-            )
+            new = self._replacement(name, recording, row)[start:]
+            old = recording.own(name, row)[start:]
             first = layer  # the first block that changes
             swaps: dict[int, list[Swap]] = {}  # by the run's column in the grid
             if self.receivers:
@@ -211,4 +209,5 @@ class _Means:
 
     @staticmethod
     def _places(length: int) -> Array:
-        return -np.arange(length) % length
+        """Row 0 for the first token. The others count back from the last, which has row 1."""
+        return np.array([0, *range(length - 1, 0, -1)])

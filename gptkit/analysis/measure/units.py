@@ -5,17 +5,15 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from gptkit.analysis.measure.recording import Network
 from gptkit.analysis.measure.sae import SAE
-from gptkit.analysis.weights import unembedding
+from gptkit.analysis.weights import read_direction, unembedding
 from gptkit.architecture import activations
 from gptkit.base.arrays import Array
 from gptkit.base.checks import check_int
 from gptkit.base.errors import GptkitError
-from gptkit.files.paths import at_home
 from gptkit.runtime.model import Model
 
 _NEURON = re.compile(r"(\d{1,9})\.(\d{1,9})", re.ASCII)
@@ -45,23 +43,10 @@ def of_neuron(model: Model, neuron: str | tuple[int, int]) -> Unit:
 
 
 def of_direction(model: Model, direction: ArrayLike | os.PathLike[str], layer: object) -> Unit:
-    """The length of the residual stream at `layer` along a vector, or that in an .npy file."""
+    """The residual stream at `layer`, projected on a vector, which may be in an .npy file."""
     config = model.config
     layer = check_int("A direction's layer", layer, 0, config.n_layer)
-    wanted = f"A direction must be {config.n_embd} finite numbers that are not all zero"
-    try:
-        if isinstance(direction, str | os.PathLike):
-            wanted += f", saved by numpy.save. {os.fspath(direction)} is not such a file"
-            direction = np.lib.format.open_memmap(at_home(direction), "r")
-        fits = np.size(direction) == config.n_embd
-        vector = np.array(direction if fits else 0, np.float64).ravel()
-    except OSError as error:
-        raise GptkitError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    except (ValueError, TypeError, EOFError):
-        raise GptkitError(f"{wanted}.") from None
-    if not 0 < np.linalg.norm(vector) < np.inf:
-        raise GptkitError(f"{wanted}.")
-    unit = (vector / np.linalg.norm(vector)).astype(np.float32)
+    unit = read_direction(model, direction)
     name = activations.residual_stream(config)[layer]
     return Unit(f"a direction at layer {layer}", name, lambda x: x @ unit, unit)
 
@@ -71,7 +56,8 @@ def of_feature(model: Model, sae: SAE, feature: int) -> Unit:
     writes, kind = sae.direction(feature), sae.hook.rpartition(".")[2]
     if kind in _WRITERS:
         matrix = model.bundle.weights()[f"h.{sae.hook.split('.')[1]}.{_WRITERS[kind]}.weight"]
-        writes = writes @ matrix[(sae.head or 0) * len(writes) :][: len(writes)]
+        first = (sae.head or 0) * len(writes)
+        writes = writes @ matrix[first : first + len(writes)]
     known = kind in _WRITERS or kind.endswith(_IN_STREAM)
     label = f"feature {feature} of {sae.hook}"
     return Unit(label, sae.hook, lambda x: sae.encode(x)[:, feature], writes if known else None)

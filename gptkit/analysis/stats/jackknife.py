@@ -1,4 +1,4 @@
-"""The error that comes of having drawn these windows or documents, and not others."""
+"""Sampling error: how far a statistic would move with other windows, documents or pairs."""
 
 import math
 from collections.abc import Callable
@@ -27,8 +27,8 @@ def margin(influences: Array) -> float:
 def ratio_margins(parts: Array, wholes: Array, draws: Array) -> Array | None:
     """Half of a 95% interval for each column's `parts.sum(0) / wholes.sum()`: [columns].
 
-    `parts` is [rows, columns] and `wholes` [rows]. Rows with one number in `draws`, which count
-    from 0, are not independent. One draw gives no interval.
+    `parts` is [rows, columns] and `wholes` [rows]. `draws` [rows] numbers the independent draws
+    from 0, and rows that share a number count as one. A single draw gives no interval.
     """
     count = draws.max() + 1
     if count < 2:

@@ -1,4 +1,4 @@
-"""Share a function's rise from 0 to 1 among the parts of its slope, by adaptive quadrature.
+"""Integrate each part of a function's slope from 0 to 1, by adaptive quadrature.
 
 Along a path through a transformer the slope is mostly gentle, with spikes where attention switches.
 Even steps miss those. But the function itself says what each panel's integral must add up to, so a
@@ -17,7 +17,7 @@ from gptkit.base.errors import GptkitError
 Sampler = Callable[[Array], tuple[Array, Array]]
 
 SUM_TOLERANCE = 1e-4  # of the rise
-_PARTS_TOLERANCE = 0.02  # of the parts' sizes. It bounds a coarser rule's error, and so ours.
+_PARTS_TOLERANCE = 0.02  # of the parts' sizes, for Simpson's rule. Boole's error is less.
 _FIRST_PANELS = 8
 
 # A panel has five even points. Boole's rule uses them all, and Simpson's every other one.

@@ -77,7 +77,7 @@ def circuit(
     # Named columns may be those of the test pairs alone.
     own_columns = USUAL_COLUMNS if pairs is None and test_pairs is not None else columns
     asked = Asked.of(clean, corrupted, answer, foil, pairs, encoding, own_columns)
-    asked.check_twins("A circuit")
+    asked.check_corrupted("A circuit")
     with _in_the_test_pairs():
         asked_of_test = (
             None if test_pairs is None else asked.for_test(test_pairs, encoding, columns)
@@ -158,7 +158,7 @@ def _to_hold_out(task: EncodedTask, share: float | None) -> list[int]:
 
 def _encode_test(task: EncodedTask, asked: Asked, sizes: int) -> EncodedTask:
     with _in_the_test_pairs():
-        asked.check_twins("A circuit")
+        asked.check_corrupted("A circuit")
         test = encode_task(task.model, asked, "a circuit", MAX_TOKENS, partial(_work, 0, sizes))
     if test.of_sets != task.of_sets:
         raise GptkitError(

@@ -91,12 +91,12 @@ class Features(Result):
 
     def table(self) -> Table:
         """A row for each token, with its strongest features and their activations."""
-        rows = [
-            (n, text.first + at, token, int(text.active[at]), float(text.error[at]), listing)
-            for n, (text, tokens) in enumerate(zip(self.texts, self.tokens, strict=True), 1)
-            for at, token in enumerate(tokens)
-            for listing in [", ".join(f"#{f} {value:.3g}" for f, value in _strongest(text, at))]
-        ]
+        rows = []
+        for n, (text, tokens) in enumerate(zip(self.texts, self.tokens, strict=True), 1):
+            for at, token in enumerate(tokens):
+                listing = ", ".join(f"#{f} {value:.3g}" for f, value in _strongest(text, at))
+                active, error = int(text.active[at]), float(text.error[at])
+                rows.append((n, text.first + at, token, active, error, listing))
         return Table(("text", "position", "token", "active", "error", "strongest features"), rows)
 
     def _numbers(self) -> dict[str, Any]:
@@ -130,7 +130,9 @@ class Features(Result):
         chosen = list(dict.fromkeys(found.T[values.T > 0].tolist()))[: most_features()]
         columns = [n for n in dict.fromkeys(found[values > 0].tolist()) if n in chosen]
         grid = ((found[..., None] == np.array(columns)) * values[..., None]).sum(1)
-        title = f"The strongest features of {self.hook}" + ", in text 1" * (len(self.texts) > 1)
+        title = f"The strongest features of {self.hook}"
+        if len(self.texts) > 1:
+            title += ", in text 1"
         losses = dict(zip(LOSSES, self._losses.T, strict=True))
         error = text.error[: len(tokens)]
         return features_figure(title, tokens, columns, grid, error, losses, self._weights)
@@ -243,7 +245,7 @@ def _notes(result: Features, sae: SAE) -> tuple[str, ...]:
         made_for = f" ({printable(str(sae.model_name))[:80]})" if sae.model_name else ""
         notes.append(
             f"That error is large. Check that this is the SAE's model{made_for}, and try "
-            f"--{'no-' * sae.centre}centre."
+            f"{'--no-centre' if sae.centre else '--centre'}."
         )
     if sae.context and max(len(text.ids) for text in result.texts) > sae.context:
         notes.append(f"It was trained on {sae.context:,} positions, and may fail at later ones.")

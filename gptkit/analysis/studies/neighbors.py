@@ -6,23 +6,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from numpy.lib.format import open_memmap
 
 from gptkit.analysis.figures.tokens import neighbors_figure
 from gptkit.analysis.labels import shorten, token_labels, visible
 from gptkit.analysis.measure.words import encode_word
 from gptkit.analysis.origin import ModelLike, Origin, as_model, inputs_of
 from gptkit.analysis.result import Result
-from gptkit.analysis.stats.cosine import Nearest, nearest
 from gptkit.analysis.table import Table
-from gptkit.analysis.weights import embedding, unembedding
+from gptkit.analysis.weights import Nearest, embedding, nearest, read_direction, unembedding
 from gptkit.base.arrays import Array
 from gptkit.base.checks import check_choice, check_int
 from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.base.errors import GptkitError
-from gptkit.files.paths import at_home
-from gptkit.runtime.model import Model
-from gptkit.runtime.states import checked_states
 
 MAX_TOP = 100_000
 
@@ -82,11 +77,13 @@ def neighbors(
     """
     check_choice("space", space, _SPACES)
     check_int("top", top, 1, MAX_TOP)
+    if word is None or (np.isscalar(word) and not isinstance(word, str)):
+        raise GptkitError(f"Expected text or a vector, not {type(word).__name__}.")
     loaded = as_model(model)
     matrix = _SPACES[space](loaded)
     text = word if isinstance(word, str) else None
     ids = [] if text is None else encode_word(loaded, text)
-    vector = _direction(loaded, word) if text is None else matrix[ids].mean(0)
+    vector = read_direction(loaded, word) if text is None else matrix[ids].mean(0)
     found = nearest(matrix, vector, top, skip=ids)
     notes = []
     if text and len(ids) > 1:
@@ -109,21 +106,3 @@ def neighbors(
         nearest=found,
         labels=token_labels(loaded.tokenizer, found.rows),
     )
-
-
-def _direction(model: Model, given: object) -> Array:
-    """Scaled, since the squares of a very short vector would round to zero."""
-    if isinstance(given, os.PathLike):
-        try:
-            given = open_memmap(at_home(given), "r")
-        except (OSError, ValueError) as error:
-            raise GptkitError(f"Cannot read {given} as a file of numpy.save's: {error}") from None
-    if given is None or np.isscalar(given):
-        raise GptkitError(f"Expected text or a vector, not {type(given).__name__}.")
-    vector = checked_states(model.config, "A vector", given)
-    if vector.size != model.config.n_embd:
-        raise GptkitError(f"Give one vector. The shape given is {list(vector.shape)}.")
-    if not vector.any():
-        raise GptkitError("The vector is zero, so it has no direction.")
-    direction: Array = vector.ravel() / np.abs(vector).max()
-    return direction

@@ -1,4 +1,4 @@
-"""What a neuron, a direction or a feature answers to, and what it makes the model say."""
+"""What a neuron, a direction or a feature responds to, and what it makes the model say."""
 
 import os
 import re
@@ -128,7 +128,7 @@ def neuron(
         texts, pairs = [text for [text] in read_texts(pairs, "clean", encoding)], None
     given = [] if texts is None else listed("texts", texts)
     loaded = as_model(model)
-    loaded.bundle.weights()  # which only an fp32 bundle has
+    loaded.bundle.weights()  # refuses a bundle that is not fp32
     unit, options, files = _unit(loaded, neuron, direction, layer, sae, feature)
     path, wanted = (corpus, column) if pairs is None else (pairs, "clean")
 
@@ -137,9 +137,10 @@ def neuron(
 
     a_token = cost.token_flops(loaded.config)
     limit = int(cost.MAX_FLOPS / a_token) if tokens is None else check_int("tokens", tokens, 1)
-    once = path is not None and (path == "-" or at_home(path).is_fifo())
-    expected = None if once else _likely_tokens(loaded, read(), limit)
-    expected = expected if tokens is None else min(tokens, expected or tokens)
+    is_pipe = path is not None and (path == "-" or at_home(path).is_fifo())
+    expected = None if is_pipe else _likely_tokens(loaded, read(), limit)
+    if tokens is not None:
+        expected = min(tokens, expected or tokens)
     advice = f"Read a part of it with --tokens, up to {int(cost.MAX_FLOPS / a_token):,}."
     cost.check_cost(a_token * (expected or 0), f"Reading {expected or 0:,} tokens or more", advice)
     encoded = map(loaded.tokenizer.encode_chunks, read())

@@ -53,7 +53,7 @@ def patch(
     columns = PairColumns(clean_column, corrupted_column, answer_column, foil_column)
     asked = Asked.of(clean, corrupted, answer, foil, pairs, encoding, columns)
     if ablate is None:
-        asked.check_twins("Patching")
+        asked.check_corrupted("Patching")
     else:
         check_choice("ablate", ablate, sweeps.ABLATIONS)
         asked = replace(asked, corrupted=[]) if asked.corrupted == asked.clean else asked

@@ -46,7 +46,7 @@ class Sweep(GridResult):
     ablate: str | None
     to: list[str]
     metric: str  # "logit difference", or "probability difference" for sets of tokens
-    tokens: list[str]  # of the longest prompt, if by position: `␣Mary→␣John` where twins differ
+    tokens: list[str]  # of the longest prompt, if by position: `␣Mary→␣John` where a pair differs
     each: Swept  # for each prompt
     _task: dict[str, Any]
 
@@ -113,7 +113,7 @@ class Sweep(GridResult):
 
     @property
     def recovered(self) -> Array:
-        """The grid of mean shares: 0 is as corrupted, and 1 as clean. Of an ablation, as lost."""
+        """The grid of mean shares of the effect: recovered by a patch, or lost to an ablation."""
         mean: Array = self.shares.mean(0)
         return mean
 
@@ -169,7 +169,7 @@ class Sweep(GridResult):
 
     @property
     def _is_live(self) -> bool:
-        """Whether its page is a grid to explore. That would hide how several prompts differ."""
+        """Whether its page is a live grid. Several prompts get the figure, to show their spread."""
         return self.target == "residual" and len(self.each.clean) == 1
 
     def _grid(self) -> Grid:

@@ -14,7 +14,13 @@ from gptkit.analysis.figures.grid import LAYER_AXIS
 from gptkit.analysis.figures.trace import TracePanel, trace_figure
 from gptkit.analysis.labels import shorten
 from gptkit.analysis.measure import causal_tracing
-from gptkit.analysis.measure.causal_tracing import RESIDUAL, TARGETS, Noise, TracedFact, Tracer
+from gptkit.analysis.measure.causal_tracing import (
+    RESIDUAL,
+    TARGETS,
+    CausalTracer,
+    Noise,
+    TracedFact,
+)
 from gptkit.analysis.origin import ModelLike, Origin, as_model, inputs_of
 from gptkit.analysis.pairs import UTF8, Data
 from gptkit.analysis.result import Result
@@ -110,14 +116,13 @@ class CausalTrace(Result):
                 row += [float(column.max()), int(column.argmax()) if column.max() > 0 else "-"]
         return Table(header, rows)
 
-    def _files(self) -> dict[str, bytes]:
+    def _csv_table(self) -> Table:
         rows = [
             (target, layer, column, self.tokens[column], float(share))
             for target, grid in self.shares.items()
             for (layer, column), share in np.ndenumerate(grid)
         ]
-        cells = Table(("target", "layer", "column", "token", "recovered"), rows)
-        return super()._files() | {f"{self.name}.csv": cells.to_csv().encode("utf-8-sig")}
+        return Table(("target", "layer", "column", "token", "recovered"), rows)
 
     def _numbers(self) -> dict[str, Any]:
         facts = [
@@ -210,7 +215,7 @@ def trace(
         with numbered(given.asked, n):
             subjects.append(given.subject_tokens(loaded, n))
     drawn = Noise(int(seed), int(samples), noise * causal_tracing.embedding_deviation(loaded))
-    tracer = Tracer(task, subjects, drawn)
+    tracer = CausalTracer(task, subjects, drawn)
     ends = [tracer.ends(n) for n in track(range(len(task)), "Adding noise")]
     notes = _notes(task, *np.transpose(ends))
     traced = tracer.trace(targets, window)
@@ -247,7 +252,10 @@ def _roles(subject: range, length: int) -> list[range]:
 
 
 def _shares(facts: Sequence[TracedFact], target: str, places: Sequence[range]) -> Array:
-    """[layers]: the gain at each fact's `places`, over its loss to noise. Some may have none."""
+    """[layers]: the facts' gain at their `places`, over their loss to the noise.
+
+    A fact that has no such place is left out.
+    """
     present = [(fact, own) for fact, own in zip(facts, places, strict=True) if own]
     gain = sum((fact.restored[target][:, own] - fact.corrupted).mean(1) for fact, own in present)
     loss = sum(fact.clean - fact.corrupted for fact, _ in present)
@@ -256,7 +264,7 @@ def _shares(facts: Sequence[TracedFact], target: str, places: Sequence[range]) -
 
 
 def _notes(task: EncodedTask, clean: Array, corrupted: Array) -> list[str]:
-    """From the answers' probabilities [facts]. It refuses those that leave nothing to recover."""
+    """Notes on the answers' probabilities [facts], or an error if the noise changes nothing."""
     many = len(task) > 1
     what = f"probability of {task.answers[0].label(task.model)}"
     what = f"mean probability of the {len(task):,} answers" if many else what

@@ -6,13 +6,16 @@ from typing import Any
 
 import click
 
-from gptkit.cli.analyze.shared import pairs_option, repeated, show, study_options, texts_argument
+from gptkit.cli.analyze.shared import (
+    column_option,
+    pairs_option,
+    repeated,
+    show,
+    study_options,
+    texts_argument,
+)
 
 _prompts_argument = click.argument("prompts", metavar="[CLEAN CORRUPTED]...", nargs=-1)
-
-
-def _column(role: str, help: str) -> Callable[..., Any]:
-    return click.option(f"--{role}-column", metavar="NAME", help=help)
 
 
 def _task_options(answer: str, foil: str, paired: bool = False) -> Callable[..., Any]:
@@ -20,19 +23,20 @@ def _task_options(answer: str, foil: str, paired: bool = False) -> Callable[...,
     answers = repeated(
         "--answer",
         "TOKEN",
-        f"One for all prompts, or one each. By default {answer}. A set of tokens, such as "
+        f"The token that should follow: one for all prompts, or one for each. By default "
+        f" {answer}. A set of tokens, such as "
         """'[" is", " was"]' or 33..99, measures probabilities in place of logits.""",
     )
     foils = repeated("--foil", "TOKEN", f"The token or set to compare it with. By default {foil}.")
-    cleans = _column("clean", "The column of --pairs that has the clean prompts.")
-    twins = [_column("corrupted", "The one that has the corrupted prompts.")] if paired else []
+    cleans = column_option("clean", "The column of --pairs that has the clean prompts.")
+    corrupted = [column_option("corrupted", "The column of corrupted prompts.")] if paired else []
     tokens = [
-        _column("answer", "The one that has the answers: as ids, if its name ends in _idx or _id."),
-        _column("foil", "The one that has the foils, likewise."),
+        column_option("answer", "The column of answers: token ids, if it ends in _idx or _id."),
+        column_option("foil", "The column of foils, read in the same way."),
     ]
 
     def add(command: Callable[..., Any]) -> Callable[..., Any]:
-        for option in reversed([answers, foils, pairs_option, cleans, *twins, *tokens]):
+        for option in reversed([answers, foils, pairs_option, cleans, *corrupted, *tokens]):
             command = option(command)
         return command
 
@@ -58,7 +62,7 @@ def _in_pairs(prompts: Sequence[str]) -> tuple[list[str] | None, list[str] | Non
 @_task_options("the likeliest next token", "the likeliest other one")
 @study_options
 def attribute(texts: list[str], model: str, output: Path, as_json: bool, **options: Any) -> None:
-    """Split the answer's lead over the foil among the heads and MLPs that write it.
+    """Split the logit difference between an answer and a foil among the heads and MLPs.
 
     \b
     Examples:
@@ -114,10 +118,10 @@ def patch(prompts: list[str], model: str, output: Path, as_json: bool, **options
     help="Test it on this share of the pairs instead. By default 0.25, of 16 pairs or more.",
 )
 @click.option(
-    "--edges", type=int, help="How many to keep. By default, enough for 80% of the effect."
+    "--edges", type=int, help="Edges in the circuit. By default, enough for 80% of the effect."
 )
 @click.option(
-    "--steps", type=int, help="Of the integrated gradients. By default 5, or more if they need it."
+    "--steps", type=int, help="Steps of the integrated gradients. By default 5, or more if needed."
 )
 @study_options
 def circuit(prompts: list[str], model: str, output: Path, as_json: bool, **options: Any) -> None:

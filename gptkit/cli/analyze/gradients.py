@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gptkit.cli.analyze.shared import (
+    column_option,
     repeated,
     show,
     study_options,
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 def saliency(
     text: str, answer: str | None, foil: str | None, model: str, output: Path, as_json: bool
 ) -> None:
-    """Shade each token of TEXT by its part in what comes next, by integrated gradients.
+    """Score each token of TEXT for its effect on the next token, by integrated gradients.
 
     \b
     Example:
@@ -58,14 +59,14 @@ def _print_shaded(result: "Saliency") -> None:
 @click.command()
 @texts_argument
 @repeated("--subject", "WORDS", "What the fact is about: a part of TEXT, or what fills its {}.")
-@repeated("--answer", "TOKEN", "One for all facts, or one each. By default the likeliest.")
+@repeated("--answer", "TOKEN", "The next token, for all facts or each. By default the likeliest.")
 @click.option(
     "--facts", metavar="FILE", help="A table with the columns prompt, subject and answer."
 )
 @encoding_option
-@click.option("--prompt-column", metavar="NAME", help="The column of --facts that has the prompts.")
-@click.option("--subject-column", metavar="NAME", help="The one that has the subjects.")
-@click.option("--answer-column", metavar="NAME", help="The one that has the answers.")
+@column_option("prompt", "The column of --facts that has the prompts.")
+@column_option("subject", "The column of subjects.")
+@column_option("answer", "The column of answers.")
 @repeated("--target", "PART", "Restore only residual, mlp or attention. Repeats. By default all.")
 @click.option(
     "--window",
@@ -73,12 +74,15 @@ def _print_shaded(result: "Saliency") -> None:
     help="Blocks whose MLPs or attention are restored together. By default about a fifth.",
 )
 @click.option(
-    "--noise", default=3.0, show_default=True, help="In standard deviations of the embedding."
+    "--noise",
+    default=3.0,
+    show_default=True,
+    help="The size of the noise, in standard deviations of the embedding.",
 )
 @click.option(
     "--samples", default=10, show_default=True, help="Draws of the noise to average over."
 )
-@click.option("--seed", default=0, show_default=True, help="Of the noise.")
+@click.option("--seed", default=0, show_default=True, help="The seed of the noise.")
 @study_options
 def trace(texts: list[str] | None, model: str, output: Path, as_json: bool, **options: Any) -> None:
     """Trace a fact: add noise to its subject, then restore each state in turn.

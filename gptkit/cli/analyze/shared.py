@@ -54,6 +54,10 @@ def repeated(name: str, metavar: str, help: str) -> Callable[..., Any]:
     return click.option(name, metavar=metavar, multiple=True, callback=_or_none, help=help)
 
 
+def column_option(role: str, help: str) -> Callable[..., Any]:
+    return click.option(f"--{role}-column", metavar="NAME", help=help)
+
+
 texts_argument = click.argument("texts", metavar="[TEXT]...", nargs=-1, callback=_or_none)
 
 

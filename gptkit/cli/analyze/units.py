@@ -11,7 +11,7 @@ from gptkit.cli.output import print_text
 _centre_option = click.option(
     "--centre/--no-centre",
     default=None,
-    help="Whether the SAE reads states less their mean. By default, as its cfg.json implies.",
+    help="Whether to subtract each state's mean for the SAE. By default, as its cfg.json implies.",
 )
 _SAE_HELP = "An SAE in SAELens's format: a folder, or owner/repository/folder on the Hub."
 
@@ -20,14 +20,14 @@ _SAE_HELP = "An SAE in SAELens's format: a folder, or owner/repository/folder on
 @texts_argument
 @click.option("--neuron", metavar="BLOCK.N", help="A neuron of an MLP, such as 6.123.")
 @click.option("--direction", metavar="FILE", help="A vector in an .npy file. It needs --layer.")
-@click.option("--layer", type=int, help="Of the residual stream. 0 is the embeddings.")
+@click.option("--layer", type=int, help="The layer that --direction reads. 0 is the embeddings.")
 @click.option("--sae", metavar="SAE", help=f"{_SAE_HELP} It needs --feature.")
-@click.option("--feature", type=int, help="One of the SAE's, from 0.")
+@click.option("--feature", type=int, help="The number of a feature of the SAE, from 0.")
 @_centre_option
 @click.option("--corpus", metavar="FILE", help="A text file or a table; - is standard input.")
 @click.option("--column", metavar="NAME", help="The table's column of texts.")
 @pairs_option
-@click.option("--tokens", type=int, help="Read only the first so many.")
+@click.option("--tokens", type=int, help="Read at most this many tokens.")
 @click.option("--top", default=20, show_default=True, help="How many passages to keep.")
 @study_options
 def neuron(
@@ -52,9 +52,15 @@ def neuron(
 @_centre_option
 @pairs_option
 @click.option("--top", default=5, show_default=True, help="Features to list for each token.")
-@click.option("--steer", type=int, metavar="FEATURE", help="Continue each text with it added.")
-@click.option("--strength", type=float, help="By default, to half of the activation's length.")
-@click.option("-n", "--max-new-tokens", type=int, help="Of a continuation. By default 20.")
+@click.option(
+    "--steer", type=int, metavar="FEATURE", help="Continue each text with this feature added."
+)
+@click.option(
+    "--strength",
+    type=float,
+    help="How much of the feature to add. By default, half the activation's length.",
+)
+@click.option("-n", "--max-new-tokens", type=int, help="Tokens to generate. By default 20.")
 @study_options
 def features(
     texts: list[str],

@@ -15,7 +15,7 @@ from gptkit.cli.analyze.shared import corpus_option, show, study_options
     default="logit",
     show_default=True,
     metavar="logit|jacobian|FILE",
-    help="The Jacobian lens takes minutes to fit, and is then kept.",
+    help="The kind of lens, or a saved one. A Jacobian lens is slow to fit, and is then cached.",
 )
 @click.option("--token", help="The token whose rank to follow. By default the model's next one.")
 @click.option(
@@ -40,7 +40,9 @@ def lens(text: str, model: str, output: Path, as_json: bool, **options: Any) -> 
 @click.command()
 @click.argument("text")
 @click.option("--layer", type=int, help="The block of the head to draw in detail, from 0.")
-@click.option("--head", type=int, help="That head. By default the best previous-token head.")
+@click.option(
+    "--head", type=int, help="Its number in that block. By default the best previous-token head."
+)
 @study_options
 def attention(
     text: str, layer: int | None, head: int | None, model: str, output: Path, as_json: bool
