@@ -45,7 +45,7 @@ from gptkit.server.settings import ServerSettings
     type=int,
     default=ServerSettings.queue,
     show_default=True,
-    help="The most sequences that run or wait. Any more get a 429.",
+    help="The sequences that may run or wait. Past that, a client with many open gets a 429.",
 )
 @click.option(
     "--memory",

@@ -13,7 +13,6 @@ from starlette.types import Message, Receive, Scope, Send
 
 from gptkit.server.bodies import Kind, parse
 from gptkit.server.errors import ApiError
-from gptkit.server.places import Places
 from gptkit.server.service import Service
 from gptkit.server.settings import BODY_SECONDS, MAX_BODY_BYTES
 
@@ -28,15 +27,17 @@ class Endpoint(Generic[Kind]):
         self._service, self._kind, self._handler = service, kind, handler
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
         try:
-            raw = await _read(Request(scope, receive))
+            raw = await _read(request)
         except ClientDisconnect:
             return
         except ApiError as refusal:
             return await refusal.send_early(receive, send)
         body = parse(self._kind, raw)
+        address = request.client.host if request.client else ""
         with ExitStack() as held, CancelScope() as work:
-            held.enter_context(Places(self._service.queue, 1))
+            held.enter_context(self._service.queue.request_from(address))
             leaving = asyncio.ensure_future(receive())  # after the body, nothing else can come
             leaving.add_done_callback(lambda _: work.cancel())
             held.callback(leaving.cancel)

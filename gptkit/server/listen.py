@@ -68,7 +68,7 @@ def make_server(model: Model, settings: ServerSettings, listener: socket.socket)
         lifespan="on",
         log_config=None,
         access_log=False,
-        proxy_headers=False,
+        proxy_headers=True,  # a proxy on this machine may name its client, for the queue
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     return uvicorn.Server(config)

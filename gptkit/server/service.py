@@ -27,7 +27,7 @@ class Service:
         self.loop = Loop(partial(model.scheduler, settings.memory << 20, prefill), self.metrics)
         self.queue = Queue(settings.queue)
         self._helpers, self._passes = CapacityLimiter(4), CapacityLimiter(1)
-        self._unshared = CapacityLimiter(settings.queue)
+        self._unshared = CapacityLimiter(self.queue.size + self.queue.spare)
         self.metrics.places.set_function(lambda: self.queue.taken)
 
     def salt(self, body: Cached) -> Hashable:

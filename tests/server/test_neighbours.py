@@ -71,6 +71,35 @@ def test_one_token_takes_at_most_three_steps_beside_128_samples(model, gate):
         crowd.close()
 
 
+def test_two_requests_that_fill_the_queue_do_not_shut_out_a_third(model, gate):
+    short = {"prompt": "a", "max_tokens": 1}
+    with serving(model) as client:
+        crowds = [client.begin(TEXT, short | {"n": 128}) for _ in range(2)]
+        wait_until(lambda: client.held()[0] == 256)
+        client.send(TEXT, short | {"n": 2}).error(429)
+        assert client.send("/tokenize", {"prompt": "a"}).status == 200
+        single = client.begin(TEXT, short)
+        wait_until(lambda: client.held()[0] == 257)
+        gate.open()
+        assert [finish(each).status for each in (single, *crowds)] == [200] * 3
+
+
+def test_a_full_queue_has_spare_places_for_other_addresses_and_no_more(model, gate):
+    def begin(address):  # as a proxy on this machine names its client
+        return client.begin(TEXT, {"prompt": "a", "max_tokens": 1}, {"X-Forwarded-For": address})
+
+    with serving(model, queue=8) as client:
+        taken = [begin("192.0.2.1") for _ in range(8)]
+        wait_until(lambda: client.held()[0] == 8)
+        finish(begin("192.0.2.1")).error(429)
+        taken += [begin("192.0.2.2"), begin("192.0.2.3")]
+        wait_until(lambda: client.held()[0] == 10)
+        finish(begin("192.0.2.4")).error(429)
+        gate.open()
+        assert [finish(each).status for each in taken] == [200] * 10
+        wait_until(lambda: client.held() == (0, 0, 0))
+
+
 def test_the_benchmark_counts_those_steps(model):
     with serving(model) as client:
         assert 1 <= wait_in_crowd(client.port, Request([1, 2], 150), [3, 4]).steps <= 3
