@@ -77,6 +77,7 @@ def _routes(service: Service) -> list[Route]:
         "max_model_len": model.config.n_positions,
         "n_layer": model.config.n_layer,
         "n_head": model.config.n_head,
+        "eos_token_ids": model.config.eos_token_ids,
     }
 
     def post(path: str, kind: type[bodies.Kind], handler: Handler[bodies.Kind]) -> Route:

@@ -19,7 +19,7 @@ from gptkit.server import listen
 from gptkit.server.settings import ServerSettings
 from tests import tiny
 
-PATIENCE = 600  # seconds; only a failing test waits that long
+PATIENCE = 45  # seconds; only a failing test waits that long
 TEMPLATE = (
     "{% for m in messages %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
     "{% if add_generation_prompt %}<assistant>{% endif %}"
@@ -120,9 +120,9 @@ def wait_until(condition):
 
 
 @contextmanager
-def serving(model, **settings):
+def serving(model, port=0, **settings):
     """In a thread of this process."""
-    with listen.bind("127.0.0.1", 0) as listener:
+    with listen.bind("127.0.0.1", port) as listener:
         client = Client(listener.getsockname()[1])
         server = listen.make_server(model, ServerSettings("tiny", **settings), listener)
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Literal
 
+from pydantic import Field
 from starlette.responses import Response
 
 from gptkit.server import bodies
@@ -20,6 +21,7 @@ MAX_VIEW_TOKENS = 128
 class View(bodies.Cached):
     prompt: object
     view: Literal["lens", "attention"]
+    token: str | None = Field(None, max_length=256)  # whose rank the lens gives
 
 
 async def view(service: Service, body: View, _: ExitStack) -> Response:
@@ -45,7 +47,9 @@ async def view(service: Service, body: View, _: ExitStack) -> Response:
         # The studies bring matplotlib and SciPy, which a server that only generates is spared.
         from gptkit.server.workbench import views
 
-        draw = views.lens if body.view == "lens" else views.attention
-        return json_response(draw(model, ids, edits, service.salt(body)))
+        salt = service.salt(body)
+        if body.view == "lens":
+            return json_response(views.lens(model, ids, edits, salt, body.token))
+        return json_response(views.attention(model, ids, edits, salt))
 
     return await service.one_pass(answer)

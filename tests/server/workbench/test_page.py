@@ -17,6 +17,11 @@ PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobil
 DESK = {"viewport": {"width": 1280, "height": 800}}
 
 
+@pytest.fixture(scope="module")
+def int8(make_tiny):
+    return make_tiny("int8")
+
+
 def address(prompt="Hello", **fields):
     return "#" + urlencode({"prompt": prompt, "length": NEW} | fields)
 
@@ -27,8 +32,8 @@ def settled(page):
     return page
 
 
-def enter(page, label, text):
-    with page.expect_request("**/v1/completions"):
+def enter(page, label, text, call="**/v1/completions"):
+    with page.expect_request(call):
         page.get_by_label(label, exact=True).fill(text)
     return settled(page)
 
@@ -194,7 +199,7 @@ def test_a_late_answer_is_not_drawn_over_a_newer_one(visit, client, tiny):
       const real = fetch;
       window.held = [];
       window.fetch = async (path, options) => {
-        if (!options.body.includes("Old")) return real(path, options);
+        if (!options.body?.includes("Old")) return real(path, options);
         const body = await (await real(path, { ...options, signal: null })).text();
         await new Promise((release) => held.push(release));
         return new Response(body);
@@ -217,17 +222,110 @@ def test_errors_are_shown_where_they_arise(visit, client, tiny, monkeypatch):
     enter(page, "Prompt", "x" * 158)
     assert "lower “New tokens”" in page.locator("#plain .note").inner_text() and not ids(page)
 
-    page.route("**/workbench/view", lambda route: route.abort())
+    assert page.get_by_text("Try again").is_hidden()  # which would not help
+
     with monkeypatch.context() as patch:
         patch.setattr(Scheduler, "step", lambda _: 1 / 0)  # once the stream has begun
         enter(page, "Prompt", "Hi")
-    assert "The server failed" in page.locator("#plain .note").inner_text()
-    assert "still running?" in page.locator("#attention .note").inner_text()
-    page.unroute("**/workbench/view")
-    for part in ("#plain", "#lens", "#attention"):
-        page.locator(part).get_by_text("Try again").click()
+    assert "The server failed" in page.locator(".note:visible").inner_text()
+    page.get_by_text("Try again").click()
     assert (ids(settled(page)), rows(page)) == (greedy(tiny, "Hi"), "Hi")
     assert page.locator(".note:visible").count() == 0
+
+
+def test_a_restarted_server_gets_one_try_again_and_shows_its_new_model(visit, model, int8):
+    with serving(model) as client:
+        page = settled(visit(client, address(silence="0.1")))
+    enter(page, "Prompt", "Hi")
+    assert "still running?" in page.locator(".note:visible").inner_text() and not ids(page)
+    with serving(int8.model, client.port):
+        page.get_by_text("Try again").click()
+        page.locator("#model", has_text="int8").wait_for()
+        assert ids(settled(page)) and page.locator("#connection").is_hidden()
+    with serving(model, client.port):  # and this time no call fails
+        enter(page, "Follow the token", "a", "**/workbench/view")
+        page.locator("#model", has_text="fp32").wait_for()
+        assert rows(settled(page)) == "Hi"
+
+
+def test_a_paused_server_is_reported_and_its_answers_still_arrive(visit, client, tiny, gate):
+    page = visit(client, address())
+    page.clock.install()
+    page.reload()
+    page.locator("#plain .waiting").wait_for()
+    held = []
+    page.route("**/v1/models", lambda route: held.append(route))
+    wait_until(lambda: page.clock.run_for(1000) or held)
+    page.clock.run_for(5000)
+    assert "not answering" in page.locator(".note:visible").inner_text()
+    assert page.locator(".waiting:visible").count() == 0
+    page.unroute("**/v1/models")  # which lets the call through
+    gate.open()
+    page.locator("#connection").wait_for(state="hidden")
+    assert ids(settled(page)) == greedy(tiny, "Hello")
+
+
+@pytest.mark.parametrize(
+    ("label", "text", "words"),
+    [
+        ("Strength", "150", "a number from -100 to 100. The results still use 1."),
+        ("Temperature", "2.5e1", "a number from 0 to 5. The results still use 1."),
+        ("New tokens", "300", f"a whole number from 1 to 256. The results still use {NEW}."),
+    ],
+)
+def test_a_number_out_of_range_is_explained_and_changes_nothing(visit, client, label, text, words):
+    page = settled(visit(client, address(temperature=1, toward="a", away="b"), **DESK))
+    before, field = page.url, page.get_by_label(label)
+    field.select_text()
+    page.keyboard.type(text)
+    assert page.locator(".note:visible").inner_text() == f"{label} takes {words}"
+    assert (page.url, field.input_value()) == (before, text)
+    field.fill("2")
+    assert page.locator(".note:visible").count() == 0 and page.url != before
+
+
+def test_a_link_has_what_the_keyboard_chose_and_back_returns_to_it(visit, client):
+    page = enter(settled(visit(client, address())), "Prompt", "One")
+    for area in ("Positions by layers", "Tokens. The arrow keys"):
+        page.get_by_label(area).press("ArrowLeft")
+        page.keyboard.press("Enter")
+    assert "lens=0,2" in page.url and re.search(r"attention=\d+,\d+,2", page.url)
+    enter(page, "Prompt", "Shared")
+    page.get_by_text("Copy link").click()
+    shared = page.url
+    enter(page, "Prompt", "Later").go_back()
+    assert (page.url, rows(settled(page))) == (shared, "Shared")
+
+
+def test_the_lens_follows_the_same_token_under_steering_or_the_one_typed(visit, client, tiny):
+    def followed():
+        return page.locator("#lens option", has_text="rank of").text_content()
+
+    page = settled(visit(client, address(strength=50, toward="a"), **DESK))
+    usual = followed()
+    enter(page, "Away from", "b")
+    assert ids(page, "#changed .new")[0] != ids(page, "#plain .new")[0]
+    assert followed() == usual
+
+    page.get_by_label("as it is").check()
+    enter(page, "Follow the token", "↵", "**/workbench/view").reload()
+    settled(page).locator("#lens [name=Show]").select_option("rank of ↵")
+    logits = reference.run(tiny.reference, tiny.model.encode("Hello"))[0][-1]
+    rank = 1 + (logits > logits[tiny.model.encode("\n")[0]]).sum()
+    assert cell(page, 3, 4).text_content() == str(rank)
+    enter(page, "Follow the token", "ab", "**/workbench/view")
+    assert "must be one token" in page.locator("#lens .note").inner_text()
+
+
+def test_the_end_token_as_a_rival_ends_the_text(visit, client, tiny):
+    end = reference.VOCAB - 1
+    chosen = [*tiny.model.encode("Hi"), end]
+    page = visit(client, address("Hi", ids=",".join(map(str, chosen)), token=2, silence="0.1"))
+    assert ids(settled(page)) == ids(page, "#changed .chip") == chosen
+    assert "ends the text" in page.locator("#plain .ending").inner_text() and rows(page) == "Hi"
+    other = ids(page, "#plain .rivals button")[0]
+    page.locator("#plain .rivals button").first.click()
+    assert ids(settled(page)) == greedy(tiny, [*chosen[:2], other])
 
 
 def test_an_address_holds_only_text(visit, client):
@@ -269,8 +367,7 @@ def test_it_asks_for_the_key_and_keeps_it_out_of_addresses(visit, model):
         assert not any("s3cret" in url for url in (page.url, *asked))
 
 
-def test_int8_has_all_but_the_lens_and_says_so(visit, make_tiny):
-    int8 = make_tiny("int8")
+def test_int8_has_all_but_the_lens_and_says_so(visit, int8):
     with serving(int8.model) as client:
         page = settled(visit(client, address(silence="0.1", toward="a", away="b")))
         [note] = page.locator(".note:visible").all_inner_texts()

@@ -9,6 +9,7 @@ const listOf = (read) => (text) => {
   return items.includes(undefined) ? undefined : items;
 };
 const index = whole(0, 2 ** 31);
+const RANGES = { length: [1, 256], temperature: [0, 5], strength: [-100, 100] };
 
 // Each field's default, and how it is read. A reader gives undefined for what it cannot use.
 const FIELDS = {
@@ -16,15 +17,16 @@ const FIELDS = {
   ids: [[], listOf(index)], // once a rival is chosen, these are continued in place of the prompt
   picked: [[], listOf(index)], // the positions of such rivals
   token: [null, index], // the position whose rivals are shown, if not the first new one
-  length: [20, whole(1, 256)],
-  temperature: [0, number(0, 5)],
+  length: [20, whole(...RANGES.length)],
+  temperature: [0, number(...RANGES.temperature)],
   seed: [1, index],
   silence: [[], listOf(matching(/^(0|[1-9]\d{0,3})\.(0|[1-9]\d{0,3})$/))], // each is layer.head
   toward: ["", anyText],
   away: ["", anyText],
   layer: [null, index], // null is the middle one
-  strength: [1, number(-100, 100)],
+  strength: [1, number(...RANGES.strength)],
   inside: ["changed", matching(/^(plain|changed)$/)],
+  follow: ["", anyText], // the token whose rank the lens gives, if not the unchanged model's next
   lens: [[], listOf(index)], // what the view's menus are set to
   attention: [[], listOf(index)],
 };
@@ -48,6 +50,7 @@ function stateOf(hash) {
 
 // What the server is to read.
 const promptOf = (state) => (state.ids.length ? state.ids : state.prompt);
+const isEnded = ({ ids }) => ids.length > 1 && model.eos_token_ids.includes(ids.at(-1));
 const isSteered = (state) => Boolean(state.toward && state.away);
 const isChanged = (state) => isSteered(state) || state.silence.length > 0;
 

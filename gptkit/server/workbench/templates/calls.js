@@ -19,9 +19,9 @@ const key = {
 };
 
 class Refusal extends Error {
-  constructor({ message, code }) {
+  constructor({ message, type, code }) {
     super(message);
-    this.code = code;
+    Object.assign(this, { type, code });
   }
 }
 
@@ -55,9 +55,9 @@ class Asker {
   #asked;
   #control;
 
-  constructor(element, { status = find(".status", element), answer, clear = () => {} }) {
-    Object.assign(this, { element, status, answer, clear });
-    status.role = "status";
+  constructor(element, { answer, clear }) {
+    Object.assign(this, { element, answer, clear, status: find(".status", element) });
+    this.status.role = "status";
   }
 
   // Nothing happens if it is the same question as before.
@@ -67,11 +67,12 @@ class Asker {
     this.#asked = JSON.stringify(question);
     const { signal } = (this.#control = new AbortController());
     this.#show(true, make("span", { className: "waiting" }, ["Working…"]));
+    connection.check();
     try {
       await this.answer(question, signal);
       if (!signal.aborted) this.#show(false);
     } catch (error) {
-      if (!signal.aborted) this.#fail(error, question);
+      if (!signal.aborted) this.#fail(error);
     }
   }
 
@@ -81,17 +82,16 @@ class Asker {
     this.#show(false);
   }
 
-  #fail(error, question) {
+  // A fault of the question is shown here. Any other is the server's, and may pass.
+  #fail(error) {
     this.clear();
-    if (error.code === "invalid_api_key") return askForKey();
-    const reason = error instanceof Refusal ? error.message : "No whole answer came. Is the server still running?";
-    const note = make("p", { className: "note" }, [reason.replace("max_tokens", "“New tokens” under Sampling")]);
-    const again = () => {
+    if (error.type === "invalid_request_error") {
+      const reason = error.message.replace("max_tokens", "“New tokens” under Sampling");
+      this.#show(false, make("p", { className: "note" }, [reason]));
+    } else {
       this.forget();
-      this.ask(question);
-    };
-    if (error.code !== "view_unavailable") note.append(" ", make("button", { onclick: again }, ["Try again"]));
-    this.#show(false, note);
+      connection.fail(error);
+    }
   }
 
   #show(busy, ...contents) {

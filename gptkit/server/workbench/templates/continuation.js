@@ -9,9 +9,12 @@ function chance({ logprob }) {
 }
 
 // Signs for what prints nothing, as in the lens.
+const SIGNS = { " ": "␣", "\n": "↵", "\t": "⇥" };
+const withoutSigns = (text) => Object.entries(SIGNS).reduce((rest, [character, sign]) => rest.replaceAll(sign, character), text);
+
 function visible(text) {
   const escaped = (character) => `\\u${character.codePointAt(0).toString(16).padStart(4, "0")}`;
-  return text.replace(/[\p{C}\p{Z}]/gu, (character) => ({ " ": "␣", "\n": "↵", "\t": "⇥" })[character] ?? escaped(character));
+  return text.replace(/[\p{C}\p{Z}]/gu, (character) => SIGNS[character] ?? escaped(character));
 }
 
 // A token by itself. One that is only a part of a character shows its bytes.
@@ -25,6 +28,11 @@ function labelOf({ id, bytes }) {
 }
 
 const titleOf = (token) => `${labelOf(token)} is token ${token.id}`;
+
+function endingOf(question, choice) {
+  if (!question.max_tokens) return "The token that you chose ends the text.";
+  return choice.finish_reason === "stop" ? "The model ended the text." : "";
+}
 
 class Continuation {
   #tokens = []; // each has an id, bytes, a logprob, and the likeliest in its place as `top`
@@ -58,7 +66,8 @@ class Continuation {
   show(state, changes) {
     this.state = state;
     const { length, temperature, seed } = state;
-    this.asker.ask({ prompt: promptOf(state), max_tokens: length, temperature, seed, ...changes });
+    // After an end token, the model would begin another document.
+    this.asker.ask({ prompt: promptOf(state), max_tokens: isEnded(state) ? 0 : length, temperature, seed, ...changes });
     this.#mark();
   }
 
@@ -93,7 +102,7 @@ class Continuation {
       for (const token of choices.flatMap((choice) => choice.logprobs.details)) {
         this.#append(token, decoder.decode(Uint8Array.from(token.bytes), { stream: true }));
       }
-      find(".ending", this.element).textContent = choices.at(-1).finish_reason === "stop" ? "The model ended the text." : "";
+      find(".ending", this.element).textContent = endingOf(question, choices.at(-1));
       this.#mark();
       if (first || !this.written.matches(":hover, :focus-within")) this.#scrollToMarked();
       if (first && focused) find("[aria-current]", this.rivals)?.focus({ preventScroll: true });

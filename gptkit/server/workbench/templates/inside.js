@@ -13,12 +13,14 @@ class Inside {
     const element = find(`#${study}`);
     Object.assign(this, { study, kind, moved, drawn: find(".drawn", element) });
     this.asker = new Asker(element, { answer: this.#draw.bind(this), clear: this.#clear.bind(this) });
-    for (const type of ["change", "choose", "click", "keydown"]) this.drawn.addEventListener(type, () => this.#report());
+    // The views keep a keydown to themselves, so a key is heard when it comes up.
+    for (const type of ["change", "choose", "click", "keyup"]) this.drawn.addEventListener(type, () => this.#report());
   }
 
-  show(state, changes) {
+  show(state, options) {
     this.#wanted = state[this.study];
-    this.asker.ask({ view: this.study, prompt: promptOf(state), ...changes });
+    const prompt = isEnded(state) ? state.ids.slice(0, -1) : promptOf(state); // nothing follows the end
+    this.asker.ask({ view: this.study, prompt, ...options });
     this.#setMenus();
   }
 

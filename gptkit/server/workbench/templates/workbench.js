@@ -1,12 +1,14 @@
 // The controls change the state, the state goes in the address, and the page shows the state.
 
 const TYPING_MS = 120; // the pause after which what was typed is sent
-const TYPED = ["prompt", "toward", "away", "strength", "temperature", "length"];
+const TYPED = ["prompt", "toward", "away", "strength", "temperature", "length", "follow"];
 const UNBRANCHED = { ids: [], picked: [], token: null };
 
 let state, model;
 let typing; // the timer of a pause
-let lastTyped; // a field's changes share one step of the history, until something else is done
+// The field that is being typed in, and the value that it had. Its changes share one step of the
+// history, until something else is done.
+let edit;
 
 const actions = {
   choose: (token) => change({ token }, "replaceState"),
@@ -20,27 +22,40 @@ const plain = new Continuation(find("#plain"), actions);
 const changed = new Continuation(find("#changed"), actions);
 const lens = new Inside("lens", "grid", (lens) => change({ lens }, "replaceState"));
 const attention = new Inside("attention", "attention", (attention) => change({ attention }, "replaceState"));
+const connection = new Connection(find("#connection"), { found: useModel, retry: reconnect });
 
 function change(changes, step = "pushState") {
   const before = addressOf(state);
   state = { ...state, ...changes };
   find("#notice").hidden = true;
-  lastTyped = undefined;
+  edit = undefined;
   showControls();
   showResults();
   if (addressOf(state) !== before) history[step](null, "", addressOf(state));
 }
 
-function typed({ target }) {
-  const value = FIELDS[target.id][1](target.value);
-  target.ariaInvalid = value === undefined;
-  if (value === undefined) return;
-  state = { ...state, [target.id]: value, ...(target.id === "prompt" && UNBRANCHED) };
+// A number out of range changes nothing: 150 must not leave behind the 15 that it began with.
+function typed({ target: field }) {
+  if (edit?.field !== field) edit = { field, before: state[field.id], inHistory: false };
+  const [value, before] = [FIELDS[field.id][1](field.value), addressOf(state)];
+  state = { ...state, [field.id]: value ?? edit.before, ...(field.id === "prompt" && UNBRANCHED) };
   clearTimeout(typing);
   typing = setTimeout(showResults, TYPING_MS);
-  showControls(target);
-  history[lastTyped === target ? "replaceState" : "pushState"](null, "", addressOf(state));
-  lastTyped = target;
+  showControls(field);
+  showRange(field, value === undefined);
+  if (addressOf(state) === before) return;
+  history[edit.inHistory ? "replaceState" : "pushState"](null, "", addressOf(state));
+  edit.inHistory = true;
+}
+
+// Say what a number's field takes, if it holds something else.
+function showRange(field, invalid) {
+  if (!RANGES[field.id]) return;
+  const [least, most] = RANGES[field.id];
+  const wanted = `${field.step === "any" ? "a number" : "a whole number"} from ${least} to ${most}`;
+  const message = `${field.labels[0].textContent.trim()} takes ${wanted}. The results still use ${state[field.id]}.`;
+  Object.assign(find(`#${field.id}-range`), { hidden: !invalid, textContent: invalid ? message : "" });
+  field.ariaInvalid = invalid;
 }
 
 function readAddress() {
@@ -48,7 +63,7 @@ function readAddress() {
   state = location.hash ? read : { ...DEFAULTS, ...Object.values(EXAMPLES)[0] };
   const notice = Object.assign(find("#notice"), { hidden: !unread.length });
   notice.textContent = `Some of this address made no sense, and was left out: ${unread.join(", ").slice(0, 200)}.`;
-  lastTyped = undefined;
+  edit = undefined;
   openWhatIsUsed();
   showControls();
   showResults();
@@ -65,7 +80,7 @@ function showControls(typedIn) {
   for (const field of TYPED.map((name) => find(`#${name}`))) {
     if (field === typedIn) continue;
     if (field.value !== `${state[field.id]}`) field.value = state[field.id];
-    field.ariaInvalid = false;
+    showRange(field, false);
   }
   find("#layer").selectedIndex = state.layer ?? Math.floor(model.n_layer / 2);
   find("#last-space").hidden = !/\S $/.test(state.prompt.slice(-2));
@@ -86,6 +101,7 @@ function showControls(typedIn) {
 function showResults() {
   clearTimeout(typing);
   typing = undefined;
+  connection.forgetFailure();
   const [both, changes] = [isChanged(state), changesOf(state)];
   find("#branch").hidden = !state.ids.length;
   find("#changed").hidden = find("#inside").hidden = find("#plain h3").hidden = !both;
@@ -96,7 +112,9 @@ function showResults() {
     changed.asker.forget();
     changed.clear();
   }
-  for (const view of [attention, lens]) view.show(state, both && state.inside === "changed" && changes);
+  const inside = both && state.inside === "changed" ? changes : {};
+  attention.show(state, inside);
+  lens.show(state, { ...inside, token: withoutSigns(state.follow) || null });
   showHeadButton();
 }
 
@@ -125,8 +143,13 @@ function toggleHead(name) {
   openWhatIsUsed();
 }
 
+function forgetAnswers() {
+  for (const part of [plain, changed, lens, attention]) part.asker.forget();
+}
+
 function askForKey() {
-  for (const part of [connection, plain.asker, changed.asker, lens.asker, attention.asker]) part.forget();
+  connection.reset();
+  forgetAnswers();
   find("#wrong-key").hidden = !key.value;
   key.keep("");
   showLock(true);
@@ -153,25 +176,37 @@ function showModel() {
   find("#examples").replaceChildren(...examples.map(([name, example]) => make("button", { onclick: open(example) }, [name])));
 }
 
-const connection = new Asker(find("#connection"), {
-  status: find("#connection"),
-  async answer(_, signal) {
-    [model] = (await (await call("v1/models", undefined, signal)).json()).data;
-    showLock(false);
-    showModel();
-    readAddress();
-  },
-});
+// A server that has been started again may have another model, whose answers replace the old ones.
+function useModel(card) {
+  const opening = find("main").hidden;
+  if (!opening && JSON.stringify(card) === JSON.stringify(model)) return;
+  model = card;
+  showLock(false);
+  showModel();
+  forgetAnswers();
+  if (opening) return readAddress();
+  showControls();
+  showResults();
+}
+
+function reconnect() {
+  connection.reset();
+  connection.check();
+  if (find("main").hidden) return;
+  forgetAnswers();
+  showResults();
+  find("#continuation h2").focus({ preventScroll: true }); // the button is gone
+}
 
 find("#lock").onsubmit = (event) => {
   event.preventDefault();
   // A key is ASCII. A header cannot hold every other character, so one stands for them all.
   key.keep(find("#key").value.trim().replace(/[^ -~]/g, "\xff"));
   find("#key").value = "";
-  connection.forget();
-  connection.ask("model");
+  reconnect();
 };
-for (const name of TYPED) find(`#${name}`).oninput = typed;
+for (const name of TYPED) Object.assign(find(`#${name}`), { oninput: typed, onblur: () => (edit = undefined) });
+for (const [name, [min, max]] of Object.entries(RANGES)) Object.assign(find(`#${name}`), { min, max });
 find("#layer").onchange = ({ target }) => change({ layer: target.selectedIndex });
 find("#inside").onchange = ({ target }) => change({ inside: target.value });
 find("#reseed").onclick = () => change({ seed: (state.seed + 1) % 2 ** 31 });
@@ -192,6 +227,7 @@ find("#silence-shown").onclick = () => {
   find("#continuation h2").focus();
 };
 find("#share").onclick = async ({ target }) => {
+  edit = undefined; // so that Back returns to what was shared
   history.replaceState(null, "", addressOf(state));
   try {
     await navigator.clipboard.writeText(location.href);
@@ -206,4 +242,4 @@ addEventListener("popstate", () => find("main").hidden || readAddress());
 // Beside the results there is room to have these open. Above them there is none.
 find("#silencing").open = find("#steering").open = matchMedia("(min-width: 60rem)").matches;
 key.load();
-connection.ask("model");
+connection.check();
