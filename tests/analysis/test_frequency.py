@@ -18,8 +18,9 @@ from gptkit.analysis.measure import backward, probing
 from gptkit.analysis.measure import corpus as corpora
 from gptkit.analysis.measure.fresh import fresh_norms
 from gptkit.analysis.measure.windows import scattered_windows
-from gptkit.analysis.stats.agreement import Agreement
 from gptkit.analysis.stats.correlation import Correlation
+from gptkit.analysis.stats.decomposition import Agreement
+from gptkit.analysis.stats.scatter import scatter as scatter_of
 from tests.gradients import mean_jacobians
 from tests.tiny import relative_error
 
@@ -72,15 +73,67 @@ def test_the_figure_plots_the_results_own_numbers(tiny, corpus):
     assert figure.get_suptitle() == (
         "Decomposition of Frequency Confound: Static Geometry vs. Layer Dynamics"
     )
-    assert left.lines[0].get_color() == RED
-    np.testing.assert_array_equal(left.lines[0].get_ydata(), np.array(numbers["partial_r"], float))
+    _, line = left.lines  # the line of zero, and nothing else
+    assert not left.collections and len(right.patches) == 4 and numbers["published"] is None
+    assert line.get_color() == RED
+    np.testing.assert_array_equal(line.get_ydata(), np.array(numbers["partial_r"], float))
     labels = [f"{r:+.3f}" for r in numbers["partial_r"][:-1]]
-    assert [text.get_text() for text in left.texts] == [*labels, "undefined"]
-    assert left.lines[0].get_xdata().tolist() == numbers["layers"] == [1, 2, 3]
+    assert [text.get_text() for text in left.texts] == ["undefined", *labels]
+    assert line.get_xdata().tolist() == numbers["layers"] == [1, 2, 3]
     bars = right.containers[0]
     assert [bar.get_height() for bar in bars] == [*numbers["init_r"], numbers["static_r"]]
     assert [to_hex(bar.get_facecolor()) for bar in bars] == [GREY] * 3 + [INDIGO]
-    assert right.patches[0].get_height() == pytest.approx(2 * numbers["chance_band"])
+    band = result.checks().figure().axes[1].patches[0]
+    assert band.get_height() == pytest.approx(2 * numbers["chance_band"])
+
+
+def test_the_scatter_draws_the_points_behind_each_r_and_names_the_extreme_ones(tiny, corpus):
+    result = frequency(tiny.model, corpus, **FIT)
+    scatter, by_transform = result.scatter(layer=2), result.to_dict()["by_transform"]
+    panels = scatter.figure().axes
+    expected = [by_transform[name]["static_r"] for name in ("count", "log")]
+    expected += [by_transform[name]["partial_r"][1] for name in ("count", "log")]
+    for axes, r in zip(panels, expected, strict=True):
+        x, y = np.asarray(axes.collections[0].get_offsets()).T
+        assert stats.pearsonr(x, y)[0] == pytest.approx(r)
+        assert f"r = {r:+.3f}" in axes.get_title()
+        ends, line = axes.lines[0].get_data()
+        assert line == pytest.approx(np.polyval(np.polyfit(x, y, 1), ends))
+
+    lengths = result.norms[-1]
+    points = np.column_stack([result.counts, lengths])
+    assert np.array_equal(panels[0].collections[0].get_offsets(), points)
+    extremes = result.counts.argmax(), lengths.argmax(), lengths.argmin()
+    names = {f"“{result.labels[token]}”" for token in extremes}
+    assert "“␣”" in names and names <= {text.get_text() for text in panels[0].texts}
+    assert scatter.table().rows[0][:3] == ("␣", *tiny.model.encode(" "), TEXT.count(" "))
+
+    gaps = np.subtract(*(by_transform[name]["partial_r"][:-1] for name in ("count", "log")))
+    assert result.scatter().layer == 1 + abs(gaps).argmax()
+    with pytest.raises(GptkitError, match="layer must be"):
+        result.scatter(layer=3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("partial", [False, True])
+def test_the_influential_token_is_the_one_whose_removal_changes_r_most(seed, partial):
+    points = np.random.default_rng(seed).lognormal(size=(3, 20))
+    points[1] += points[2]
+
+    def r_of(x, y, given):
+        if partial:
+            x, y = (v - np.polyval(np.polyfit(given, v, 1), given) for v in (x, y))
+        return stats.pearsonr(x, y)[0]
+
+    without = np.array([r_of(*np.delete(points, token, 1)) for token in range(20)])
+    found = scatter_of(*points[: 2 + partial])
+    assert found.influential == abs(without - r_of(*points)).argmax()
+    assert found.r_without == pytest.approx(without[found.influential])
+
+
+def test_a_correlation_that_rests_on_one_token_is_undefined_without_it():
+    found = scatter_of(np.array([0, 0, 9, 0, 0]), np.array([1, 2, 9, 3, 1.5]))
+    assert (found.influential, found.r_without) == (2, None)
 
 
 def test_the_figure_says_which_layers_cannot_be_told_from_zero(tiny, corpus):
@@ -90,7 +143,8 @@ def test_the_figure_says_which_layers_cannot_be_told_from_zero(tiny, corpus):
     result = replace(result, agreement=Agreement(parts, parts))
     assert result.to_dict()["layers_not_told_from_zero"] == [1, 4, 6]
     figure = result.figure()
-    (hollow,) = (line for line in figure.axes[0].lines if line.get_markerfacecolor() == "white")
+    checks = result.checks().figure().axes[0]
+    (hollow,) = (line for line in checks.lines if line.get_markerfacecolor() == "white")
     assert hollow.get_xdata().tolist() == [1, 4, 6]
     assert figure.get_supxlabel().startswith(
         "The lens favours rare tokens at layers 2\u20133. The lens favours common tokens at layer "
@@ -111,7 +165,7 @@ def test_a_sign_is_claimed_only_where_counts_logs_and_ranks_agree(tiny, corpus):
         made = replace(result, agreement=Agreement(parts(0), parts(1)), transform=transform)
         assert made.to_dict()["partial_verdict"] == ["rare", *["disputed"] * 4, "unclear", None]
         figure = made.figure()
-        marks = {line.get_marker(): line for line in figure.axes[0].lines}
+        marks = {line.get_marker(): line for line in made.checks().figure().axes[0].lines}
         assert marks["D"].get_xdata().tolist() == [2, 3, 4, 5]
         assert marks["^"].get_ydata()[:-1].tolist() == [row[other] / 10 for row in layers]
         assert " ".join(figure.get_supxlabel().split()).startswith(
@@ -176,7 +230,9 @@ def test_probes_too_large_for_memory_are_refused(tiny, corpus, monkeypatch):
 def test_a_model_of_one_layer_has_only_an_undefined_point(make_tiny, corpus, tmp_path):
     result = frequency(make_tiny(n_layer=1).model, corpus, **FIT)
     assert result.to_dict()["partial_r"] == [None]
-    assert result.save(tmp_path)[0].stat().st_size > 0
+    images = [path.name for path in result.save(tmp_path) if path.suffix == ".png"]
+    assert images == ["frequency.png", "frequency-scatter.png", "frequency-checks.png"]
+    assert result.scatter().layer is None
 
 
 def test_samples_are_labelled_seeded_and_do_not_count_the_given_token(tiny, monkeypatch):

@@ -150,3 +150,11 @@ def test_too_few_words_get_no_correlation_with_token_count(tiny):
 @pytest.mark.parametrize("holder", [np.array, iter, tuple])
 def test_words_may_come_in_any_iterable(tiny, holder):
     assert pca(holder(list(GROUPS)), tiny.model).to_dict() == pca([*GROUPS], tiny.model).to_dict()
+
+
+@pytest.mark.parametrize(("words", "drawn"), [("ab cd ef gh", False), ("a cd e gh", True)])
+def test_the_page_speaks_of_a_dashed_line_only_when_it_draws_one(tiny, words, drawn):
+    result = pca_by_layer(dict(zip(words.split(), "xxyy", strict=True)), tiny.model)
+    styles = [line.get_linestyle() for line in result.figure().axes[0].lines]
+    assert ("--" in styles) == drawn
+    assert ("dashed" in " ".join([result.guide, *result.notes])) == drawn

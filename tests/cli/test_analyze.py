@@ -27,8 +27,8 @@ def test_the_report_stands_alone_and_its_commands_reproduce_it(cli, tiny, tmp_pa
     assert done.stdout.rstrip().endswith("report.html")
     folder = tmp_path / "gptkit-analysis"
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert page.count('src="data:image/png') == 3
-    assert page.count("</table>") == 4
+    assert page.count('src="data:image/png') == 5
+    assert page.count("</table>") == 5
     assert not re.search(r'(src|href)="(?!data:)|url\(|@import', page)
 
     commands = re.findall("<pre>(.*?)</pre>", page)

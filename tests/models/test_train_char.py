@@ -2,6 +2,8 @@
 
 import json
 import math
+import operator
+import string
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -60,6 +62,25 @@ def test_the_three_seeds_give_the_published_bars():
     assert [f"{r:+.3f}" for r in bars] == ["+0.002", "-0.189", "-0.166"]
 
 
+def test_the_published_values_are_drawn_beside_the_character_models(tmp_path):
+    characters = sorted(string.ascii_letters + "\n !$&',-.3:;?")
+    vocab = {character: token for token, character in enumerate(characters)}
+    train_char.save_checkpoint(train_char.new_model(Recipe(), 65), vocab, tmp_path / "fresh")
+    text = "".join(map(operator.mul, characters, SHAKESPEARE_COUNTS))
+    (tmp_path / "text.txt").write_text(text)
+    model = gptkit.load(tmp_path / "fresh")
+    result = frequency(model, tmp_path / "text.txt", windows=1, window_length=18)
+
+    left, right = result.figure().axes
+    published = [-0.307, -0.319, -0.338, -0.364, -0.240, 0.056]
+    assert left.lines[-1].get_ydata().tolist() == published
+    ours, theirs = ([round(bar.get_height(), 3) for bar in bars] for bars in right.containers)
+    assert theirs == [0.002, -0.189, -0.166, -0.606]
+    assert ours == [0.002, -0.189, -0.166, 0.002]  # untrained, it is the model of seed 0
+    assert "published values are drawn" in result.notes[2]
+    assert len(replace(result, transform="log").figure().axes[1].containers) == 1
+
+
 @pytest.mark.parametrize(
     ("recipe", "vocab_size"),
     [(Recipe(seed=2), 65), (TINY, 12_000), (Recipe(layers=2, heads=1, width=7, context=9), 11)],
@@ -74,6 +95,7 @@ def test_one_command_goes_from_text_to_the_figure(trained):
     numbers = json.loads((trained / "figure" / "frequency.json").read_bytes())
     assert numbers["counted_tokens"] == int(0.9 * len(TEXT.removesuffix("\n")))
     assert numbers["lens"]["vocabulary_only"]
+    assert numbers["published"] is None
     assert (trained / "figure" / "frequency.png").exists()
 
 

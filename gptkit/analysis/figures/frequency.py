@@ -1,4 +1,4 @@
-"""The frequency decomposition's two panels."""
+"""The frequency decomposition in two panels: plain, as it was published, and with its checks."""
 
 import textwrap
 from collections.abc import Sequence
@@ -13,127 +13,162 @@ from gptkit.analysis.figures.style import (
     INDIGO,
     INK,
     LABEL_BACKING,
+    MUTED,
     RED,
     drawable,
     is_narrow,
     new_panels,
 )
 from gptkit.analysis.labels import shorten
-from gptkit.analysis.stats.agreement import OTHER_TRANSFORM, Agreement, Verdict
+from gptkit.analysis.published import Published
 from gptkit.analysis.stats.correlation import Correlation
-from gptkit.analysis.stats.decomposition import Decomposition
+from gptkit.analysis.stats.decomposition import TRANSFORMS, Agreement, Decomposition, Verdict
 from gptkit.base.arrays import Array
 
-TITLE = "Decomposition of Frequency Confound: Static Geometry vs. Layer Dynamics"
-
 _MAX_LABELS = 12
-_NAMES = {"count": "raw counts", "log": "log counts"}
-_OF_LAYERS = {
-    Verdict.RARE: "The lens favours rare tokens at {}.",
-    Verdict.COMMON: "The lens favours common tokens at {}.",
-    Verdict.DISPUTED: "Raw counts, log counts and ranks differ at {}, so no sign is claimed there.",
-    Verdict.UNCLEAR: "Cannot be told from zero: {}.",
-}
-_OF_UNEMBEDDING = {
-    Verdict.RARE: "Rare tokens have longer rows in W_U.",
-    Verdict.COMMON: "Common tokens have longer rows in W_U.",
-    Verdict.DISPUTED: "For W_U's own rows, raw counts, log counts and ranks differ.",
-    Verdict.UNCLEAR: "For W_U's own rows, r cannot be told from zero.",
-    None: "For W_U's own rows, r is undefined.",
-}
 _HOLLOW = {
     Verdict.UNCLEAR: ("o", "cannot be told from zero"),
     Verdict.DISPUTED: ("D", "the three differ"),
 }
 
 
-def frequency_figure(agreement: Agreement, transform: str, caption: str) -> Figure:
-    """The line and the bars are by `transform`. The other one and the ranks are marks."""
-    figure, (left, right) = new_panels(TITLE, (7.2, 5.2), (4.8, 4.2))
-    columns, line = (2, 52) if is_narrow() else (3, 170)
-    _layer_dynamics(left, agreement, transform)
-    _static_geometry(right, agreement, transform)
-    for axes in (left, right):
-        axes.axhline(0, color=INK, linewidth=0.8)
-        axes.grid(axis="y")
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=columns)
-    caption = shorten(drawable(caption), 170)
-    lines = [*textwrap.wrap(findings(agreement), line), *textwrap.wrap(caption, line)]
+def frequency_figure(
+    title: str, parts: Decomposition, published: Published | None, captions: Sequence[str]
+) -> Figure:
+    """A line with labelled points, and labelled bars. Any published values stand beside them."""
+    figure, left, right = _panels(title, parts)
+    _layer_dynamics(left, _columns(parts.partial)[0], published)
+    _static_geometry(right, _bars(parts)[0], published)
+    if published:
+        _legends(left, right)
+    lines = [
+        line
+        for caption in captions
+        for line in textwrap.wrap(shorten(drawable(caption), 400), 52 if is_narrow() else 160)
+    ]
     figure.supxlabel("\n".join(lines), size=9)
     return figure
 
 
-def findings(agreement: Agreement) -> str:
-    """What raw counts, log counts and ranks all support, in words."""
-    found = [
-        sentence.format(_named(layers))
-        for verdict, sentence in _OF_LAYERS.items()
-        if (layers := agreement.layers(verdict))
-    ]
-    return " ".join([*(found or ["No layer has a partial r."]), _OF_UNEMBEDDING[agreement.static]])
+def checks_figure(title: str, agreement: Agreement, transform: str) -> Figure:
+    """The same panels, with the intervals of `transform`. The other one and the ranks are marks."""
+    parts, other = agreement.by(transform), TRANSFORMS[transform].other
+    figure, left, right = _panels(title, parts)
+    own_name, other_name = TRANSFORMS[transform].plural, TRANSFORMS[other].plural
 
-
-def _named(layers: Sequence[int]) -> str:
-    """In words, with each run of them as a range."""
-    runs = np.split(layers, np.flatnonzero(np.diff(layers) > 1) + 1)
-    spans = (f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"layer{'s' * (len(layers) > 1)} {', '.join(spans)}"
-
-
-def _layer_dynamics(axes: Axes, agreement: Agreement, transform: str) -> None:
-    parts, other = agreement.by(transform), OTHER_TRANSFORM[transform]
-    layers = np.arange(1, len(parts.partial) + 1)
     r, low, high, spearman = _columns(parts.partial)
-    axes.plot(layers, r, "o-", color=RED, linewidth=2, label=_NAMES[transform])
-    axes.fill_between(layers, low, high, color=RED, alpha=0.12, linewidth=0, label="95% interval")
-    other_r, *_ = _columns(agreement.by(other).partial)
-    _checks(axes, layers, other, other_r, spearman)
+    layers = np.arange(1, len(r) + 1)
+    left.plot(layers, r, "o-", color=RED, linewidth=2, label=own_name)
+    left.fill_between(layers, low, high, color=RED, alpha=0.12, linewidth=0, label="95% interval")
+    _other_ways(left, layers, other_name, _columns(agreement.by(other).partial)[0], spearman)
     for verdict, (marker, label) in _HOLLOW.items():
         if (here := np.isin(layers, agreement.layers(verdict))).any():
-            axes.plot(layers[here], r[here], marker, color=RED, mfc="white", ms=7, label=label)
-    step = -(-len(layers) // _MAX_LABELS)
-    labelled = step * 3 if is_narrow() and len(layers) > 5 else step
-    for at, layer in enumerate(layers.tolist()):
-        if np.isnan(r[at]):
-            axes.axvspan(layer - 0.3, layer + 0.3, color=GREY, alpha=0.12, linewidth=0)
-            middle = axes.get_xaxis_transform()
-            axes.text(
-                layer, 0.3, "undefined", transform=middle, rotation=90, ha="center", va="center"
-            )
-        elif at % labelled == 0:
-            _value(axes, layer, r[at], r[at], RED, above=r[at] >= spearman[at])  # off its cross
-    axes.set_xticks(layers[::step])
-    axes.margins(y=0.12)
-    axes.set(
+            left.plot(layers[here], r[here], marker, color=RED, mfc="white", ms=7, label=label)
+
+    r, low, high, spearman = _bars(parts)
+    bars = np.arange(len(r))
+    band = f"chance (±{parts.chance:.3f})"
+    right.axhspan(-parts.chance, parts.chance, color=GREY, alpha=0.15, linewidth=0, label=band)
+    right.bar(bars, r, 0.62, color=_bar_colours(r))
+    right.errorbar(bars, r, [r - low, high - r], fmt="none", color=INK, linewidth=0.9, capsize=3)
+    _other_ways(right, bars + 0.42, other_name, _bars(agreement.by(other))[0], spearman)
+    _legends(left, right)
+    return figure
+
+
+def _panels(title: str, parts: Decomposition) -> tuple[Figure, Axes, Axes]:
+    """Both panels, with all but their data."""
+    figure, (left, right) = new_panels(title, (6.6, 4.8), (5.4, 3.8))
+    for axes in (left, right):
+        axes.axhline(0, color=INK, linewidth=0.8)
+        axes.grid(axis="y")
+        axes.use_sticky_edges = False
+        axes.margins(0.06, 0.14)
+
+    layers = len(parts.partial)
+    left.set(
         title="Layer dynamics: ‖W_U[k]‖ regressed out",
         xlabel=LAYER_AXIS,
         ylabel="Partial r(lens vector's length, frequency)",
-        xlim=(0.4, len(layers) + 0.5),
+        xlim=(0.4, layers + 0.6),
+        xticks=range(1, layers + 1, _label_step(layers)),
     )
+    upright = {"rotation": 90, "ha": "center", "va": "center"}
+    for layer, found in enumerate(parts.partial, 1):
+        if found is None:
+            place = left.get_xaxis_transform()
+            left.text(layer, 0.25, "undefined", transform=place, color=RED, **upright)
 
-
-def _static_geometry(axes: Axes, agreement: Agreement, transform: str) -> None:
-    parts, other = agreement.by(transform), OTHER_TRANSFORM[transform]
-    r, low, high, spearman = _bars(parts)
-    bars = np.arange(len(r))
-    axes.use_sticky_edges = False
-    band = f"chance (±{parts.chance:.3f})"
-    axes.axhspan(-parts.chance, parts.chance, color=GREY, alpha=0.15, linewidth=0, label=band)
-    axes.bar(bars, r, 0.62, color=[GREY] * len(parts.initial) + [INDIGO])
-    axes.errorbar(bars, r, [r - low, high - r], fmt="none", color=INK, linewidth=0.9, capsize=3)
-    other_r, *_ = _bars(agreement.by(other))
-    _checks(axes, bars + 0.42, other, other_r, spearman)
-    for bar in bars[~np.isnan(r)]:
-        _value(axes, bar, high[bar] if r[bar] > 0 else low[bar], r[bar], INK, above=r[bar] > 0)
     gap = "\n" if is_narrow() else " "
-    axes.set_xticks(bars, [*(f"Init,{gap}seed {seed}" for seed in bars[:-1]), "Trained"])
-    axes.margins(0.06, 0.12)
-    axes.set(title="Static geometry of W_U", ylabel="r(‖W_U[k]‖, frequency)")
+    names = [*(f"Init,{gap}seed {seed}" for seed in range(len(parts.initial))), "Trained"]
+    right.set_xticks(range(len(names)), names)
+    right.set(title="Static geometry of W_U", ylabel="r(‖W_U[k]‖, frequency)")
+    return figure, left, right
 
 
-def _checks(axes: Axes, x: Array, other: str, other_r: Array, spearman: Array) -> None:
-    axes.plot(x, other_r, "^", color=INK, ms=5, zorder=4, label=_NAMES[other])
-    axes.plot(x, spearman, "x", color=GREY, zorder=4, label="ranks")
+def _layer_dynamics(axes: Axes, r: Array, published: Published | None) -> None:
+    layers = np.arange(1, len(r) + 1)
+    axes.plot(layers, r, "o-", color=RED, linewidth=2, label="this model")
+    step = -(-len(r) // 6) if is_narrow() else _label_step(len(r))
+    above = np.ones(len(r), bool)
+    if published:
+        theirs = np.array(published.partial)
+        axes.plot(layers, theirs, "s--", color=MUTED, mfc="white", zorder=1.9, label="published")
+        above = r >= theirs  # so the two labels of a layer face away from each other
+        _values(axes, layers, theirs, ~above, MUTED)
+    _values(axes, layers[::step], r[::step], above[::step], RED)
+
+
+def _static_geometry(axes: Axes, r: Array, published: Published | None) -> None:
+    bars = np.arange(len(r))
+    shift, width = (0.23, 0.42) if published else (0, 0.62)
+    turn = 90 if published and is_narrow() else 0
+    axes.bar(bars - shift, r, width, color=_bar_colours(r), label="this model")
+    _values(axes, bars - shift, r, r > 0, INK, turn)
+    if published:
+        theirs = np.array([*published.initial, published.static])
+        dashed = {"facecolor": "white", "edgecolor": MUTED, "linestyle": "--"}
+        axes.bar(bars + shift, theirs, width, label="published", **dashed)
+        _values(axes, bars + shift, theirs, theirs > 0, MUTED, turn)
+    if turn:
+        axes.margins(y=0.6)
+
+
+def _other_ways(axes: Axes, x: Array, other_name: str, other_r: Array, spearman: Array) -> None:
+    axes.plot(x, other_r, "^", color=INK, ms=5, zorder=4, label=other_name)
+    axes.plot(x, spearman, "x", color=MUTED, zorder=4, label="ranks")
+
+
+def _legends(*panels: Axes) -> None:
+    drop, columns = (0.19, 2) if is_narrow() else (0.14, 3)
+    for axes in panels:
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -drop), ncols=columns)
+
+
+def _values(axes: Axes, x: Array, r: Array, above: Array, colour: str, turn: int = 0) -> None:
+    """Write each r that is defined above or below its point."""
+    for at in np.flatnonzero(~np.isnan(r)):
+        axes.annotate(
+            f"{r[at]:+z.3f}",
+            (x[at], r[at]),
+            xytext=(0, 6 if above[at] else -7),
+            textcoords="offset points",
+            ha="center",
+            va="bottom" if above[at] else "top",
+            rotation=turn,
+            color=colour,
+            size=8.5,
+            weight="normal" if colour == MUTED else "bold",
+            bbox=LABEL_BACKING,
+        )
+
+
+def _label_step(layers: int) -> int:
+    return -(-layers // _MAX_LABELS)
+
+
+def _bar_colours(r: Array) -> list[str]:
+    return [GREY] * (len(r) - 1) + [INDIGO]
 
 
 def _bars(parts: Decomposition) -> Array:
@@ -144,18 +179,3 @@ def _columns(values: Sequence[Correlation | None]) -> Array:
     """[4, values]: r, low, high and Spearman's r, with NaN for undefined."""
     rows = [(c.r, c.low, c.high, c.spearman) if c else (None,) * 4 for c in values]
     return np.array(rows, float).T
-
-
-def _value(axes: Axes, x: float, y: float, value: float, colour: str, above: bool) -> None:
-    axes.annotate(
-        f"{value:+z.3f}",
-        (x, y),
-        xytext=(0, 7 if above else -8),
-        textcoords="offset points",
-        ha="center",
-        va="bottom" if above else "top",
-        color=colour,
-        size=9,
-        weight="bold",
-        bbox=LABEL_BACKING,
-    )

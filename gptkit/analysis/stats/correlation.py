@@ -38,10 +38,10 @@ class Correlation:
 
 def correlation(x: Array, y: Array, given: Array | None = None) -> Correlation | None:
     """Of x and y, each [n], with `given` regressed out of both. None if either then is constant."""
-    r = _pearson(x, y, given)
+    r = pearson(x, y, given)
     if r is None:
         return None
-    spearman = _pearson(_ranks(x), _ranks(y), None if given is None else _ranks(given))
+    spearman = pearson(_ranks(x), _ranks(y), None if given is None else _ranks(given))
     spread = chance_band(len(x) - (given is not None))
     # This is tanh(atanh(r) ± atanh(spread)), in a form that also holds at r = ±1.
     return Correlation(r, _add(r, -spread), _add(r, spread), spearman)
@@ -78,7 +78,8 @@ def residual(x: Array, given: Array | None = None) -> Array:
     return left
 
 
-def _pearson(x: Array, y: Array, given: Array | None) -> float | None:
+def pearson(x: Array, y: Array, given: Array | None = None) -> float | None:
+    """Pearson's r alone, with the arguments of `correlation`."""
     units = []
     for variable in (x, y):
         left = residual(variable, given)

@@ -1,13 +1,16 @@
 """When a lens gives rare tokens longer vectors, is that the unembedding's doing, or the layers'?"""
 
-from collections.abc import Callable
-from dataclasses import asdict, astuple, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from gptkit.analysis.figures.frequency import TITLE, findings, frequency_figure
+from gptkit.analysis.figures.frequency import frequency_figure
+from gptkit.analysis.figures.style import image_of
+from gptkit.analysis.labels import token_labels
 from gptkit.analysis.measure.corpus import (
     DEFAULT_SAMPLES,
     check_sampling,
@@ -24,51 +27,77 @@ from gptkit.analysis.measure.windows import (
     scattered_windows,
 )
 from gptkit.analysis.origin import ModelLike, Origin, as_model, inputs_of
+from gptkit.analysis.published import Published, published_for
 from gptkit.analysis.result import Result
-from gptkit.analysis.stats.agreement import OTHER_TRANSFORM, Agreement, Verdict
-from gptkit.analysis.stats.correlation import MIN_TOKENS, Correlation
-from gptkit.analysis.stats.decomposition import Decomposition, decompose
+from gptkit.analysis.stats.correlation import MIN_TOKENS
+from gptkit.analysis.stats.decomposition import (
+    TRANSFORMS,
+    Agreement,
+    Decomposition,
+    Transform,
+    Verdict,
+    decompose,
+)
 from gptkit.analysis.stats.jackknife import leave_one_out
 from gptkit.analysis.stats.probes import Probes
-from gptkit.analysis.table import Cell, Table
+from gptkit.analysis.studies.frequency_views import (
+    FrequencyChecks,
+    FrequencyScatter,
+    most_disputed_layer,
+)
+from gptkit.analysis.table import Table
 from gptkit.analysis.weights import row_norms, unembedding
 from gptkit.base.arrays import Array
-from gptkit.base.checks import check_choice
+from gptkit.base.checks import check_choice, check_int
 from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import track
 from gptkit.files.textfile import TextPath
 from gptkit.runtime.model import Model
 
-INIT_SEEDS = (0, 1, 2)
+INIT_SEEDS = range(3)
 
-_USUAL_WINDOWS = 32, 160  # a narrow model's are longer
-_TRANSFORMS = {"count": "count", "log": "log(1 + count)"}
+_USUAL_WINDOWS = 32, 160  # for a narrow model, whose windows are longer, and for a wide one
 # Counts of word pieces are too skewed for Pearson's r. Those of characters and bytes are not.
 _MAX_VOCAB_FOR_COUNTS = 1000
+
+_OF_LAYERS = {
+    Verdict.RARE: "The lens favours rare tokens at {}.",
+    Verdict.COMMON: "The lens favours common tokens at {}.",
+    Verdict.DISPUTED: "Raw counts, log counts and ranks differ at {}, so no sign is claimed there.",
+    Verdict.UNCLEAR: "Cannot be told from zero: {}.",
+}
+_OF_UNEMBEDDING = {
+    Verdict.RARE: "Rare tokens have longer rows in W_U.",
+    Verdict.COMMON: "Common tokens have longer rows in W_U.",
+    Verdict.DISPUTED: "For W_U's own rows, raw counts, log counts and ranks differ.",
+    Verdict.UNCLEAR: "For W_U's own rows, r cannot be told from zero.",
+    None: "For W_U's own rows, r is undefined.",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Frequency(Result):
     name = "frequency"
-    title = TITLE
+    title = "Decomposition of Frequency Confound: Static Geometry vs. Layer Dynamics"
+    template = "frequency.html"
     guide = (
         "A lens can give rare tokens longer vectors, and so favour them. The bars show how much of "
-        "that is fixed in the unembedding W_U: the correlation of each row's length with its "
-        "token's frequency, in fresh weights and in the trained ones. A bar inside the grey band "
-        "could be chance. The line shows what the layers add: the same correlation for the "
-        "Jacobian lens's vectors, with the length of W_U's rows regressed out. A few common "
-        "tokens can sway r, so it is taken with raw counts, log counts and ranks. A point is "
-        "filled, and its sign claimed, only where all three agree. At the last layer the lens is "
-        "W_U itself, so nothing is left and r is undefined."
+        "that is fixed in the unembedding W_U: they correlate each row's length with its token's "
+        "frequency, in fresh weights and in the trained ones. The red line shows what the layers "
+        "add: it is the same correlation for the Jacobian lens's vectors, with the length of "
+        "W_U's rows regressed out. At the last layer the lens is W_U itself, so nothing is left "
+        "and r is undefined."
     )
 
     source: str
     transform: str
+    labels: list[str]  # [vocab]: each token as it is shown
     counts: Array  # [vocab]: how often each token occurred
     norms: Array  # [layers, vocab]: the lens vectors' lengths; the last layer's are W_U's
     lens: JacobianLens  # the one that was fitted
     agreement: Agreement  # verdicts, `.static` and `.partial`: rare, common, unclear or disputed
+    published: Published | None  # the published figure's values, if this is its character model
 
     @property
     def parts(self) -> Decomposition:
@@ -80,28 +109,47 @@ class Frequency(Result):
         """How many of the vocabulary's tokens never occurred."""
         return int((self.counts == 0).sum())
 
+    def scatter(self, layer: int | None = None) -> FrequencyScatter:
+        """Each token's length against its count, in W_U and in the lens at `layer`.
+
+        By default that is the layer at which raw and log counts differ most.
+        """
+        if layer is None:
+            layer = most_disputed_layer(self.agreement)
+        else:
+            layer = check_int("layer", layer, 1, len(self.norms) - 1)
+        return FrequencyScatter(
+            origin=self.origin,
+            inputs=self.inputs,
+            labels=self.labels,
+            counts=self.counts,
+            norms=self.norms,
+            layer=layer,
+        )
+
+    def checks(self) -> FrequencyChecks:
+        """The main figure with its intervals, and with r by the other transform and by ranks."""
+        return FrequencyChecks(
+            origin=self.origin,
+            inputs=self.inputs,
+            agreement=self.agreement,
+            transform=self.transform,
+        )
+
     def table(self) -> Table:
-        other = OTHER_TRANSFORM[self.transform]
-        checks = _by_name(self.agreement.by(other)).values()
-        rows: list[tuple[Cell, ...]] = [
-            (name, *(astuple(c) if c else (None,) * 4), check.r if check else None)
-            for (name, c), check in zip(_by_name(self.parts).items(), checks, strict=True)
-        ]
-        header = "correlation", "Pearson r", "95% low", "95% high", "Spearman r", f"r by {other}"
-        return Table(header, rows)
+        return self.checks().table()
 
     def _numbers(self) -> dict[str, Any]:
         return {
-            **_correlations(self.parts),
-            "by_transform": {name: _correlations(self.agreement.by(name)) for name in _TRANSFORMS},
-            "static_verdict": self.agreement.static,
-            "partial_verdict": self.agreement.partial,
+            **self.checks()._numbers(),
             "layers": list(range(1, len(self.parts.partial) + 1)),
             "layers_not_told_from_zero": self.agreement.layers(Verdict.UNCLEAR),
             "init_seeds": list(INIT_SEEDS),
             "chance_band": self.parts.chance,
+            "published": self.published and asdict(self.published),
+            "scatter": self._views[0]._numbers()["panels"],
             "frequency_source": self.source,
-            "frequency_transform": _TRANSFORMS[self.transform],
+            "frequency_transform": TRANSFORMS[self.transform].formula,
             "counted_tokens": int(self.counts.sum()),
             "unseen_tokens": self.unseen,
             "vocab_size": len(self.counts),
@@ -109,8 +157,21 @@ class Frequency(Result):
         }
 
     def _draw(self) -> Figure:
-        caption = _describe(self.source, self.transform, self.counts)
-        return frequency_figure(self.agreement, self.transform, caption)
+        published = self.published if self.transform == "count" else None
+        captions = _findings(self.agreement), _describe(self.source, self.transform, self.counts)
+        return frequency_figure(self.title, self.parts, published, captions)
+
+    def _files(self) -> dict[str, bytes]:
+        """The further views add only their images. The study's own files hold their numbers."""
+        files = super()._files()
+        for view in self._views:
+            files[f"{view.name}.png"] = view._png
+            files[f"{view.name}.svg"] = image_of(view._figure, "svg")
+        return files
+
+    @cached_property
+    def _views(self) -> tuple[Result, ...]:
+        return self.scatter(), self.checks()
 
 
 def frequency(
@@ -126,10 +187,11 @@ def frequency(
     """The frequency decomposition, with counts and lens windows from all over the file `corpus`.
 
     With no corpus, `samples` tokens of the model's own text stand in for it. `transform` is the one
-    that is drawn in full: `count` or `log`, which `auto` chooses by the size of the vocabulary.
-    A sign is claimed only where both agree with the ranks.
+    that the main figure draws: `count` or `log`, which `auto` chooses by the size of the
+    vocabulary. A sign is claimed only where both agree with the ranks. The result's `scatter()`
+    and `checks()` are the two further figures, and each is a `Result` too.
     """
-    check_choice("transform", transform, ("auto", *_TRANSFORMS))
+    check_choice("transform", transform, ("auto", *TRANSFORMS))
     check_sampling(samples, seed)
     loaded = as_model(model)
     head = unembedding(loaded)
@@ -155,18 +217,20 @@ def frequency(
     norms = np.stack([*(layer.lengths(head) for layer in probes), row_norms(head)])
     fresh = [fresh_norms(loaded.config, n)[:vocab] for n in track(INIT_SEEDS, "Drawing weights")]
 
-    def decomposed(scale: Callable[[Array], Array]) -> Decomposition:
-        without_each = leave_one_out(documents[:, 1:], scale) if corpus is None else None
-        return decompose(scale(counts), head, norms, fresh, probes, without_each)
+    def decomposed(by: Transform) -> Decomposition:
+        without_each = leave_one_out(documents[:, 1:], by.apply) if corpus is None else None
+        return decompose(by.apply(counts), head, norms, fresh, probes, without_each)
 
-    agreement = Agreement(by_count=decomposed(np.asarray), by_log=decomposed(np.log1p))
+    agreement = Agreement(decomposed(TRANSFORMS["count"]), decomposed(TRANSFORMS["log"]))
+    published = published_for(loaded)
 
     options: dict[str, object] = {"samples": samples} if corpus is None else {"corpus": corpus}
     options |= {"seed": seed, "transform": transform}
     options |= {"windows": windows, "window_length": window_length}
     notes = (
-        findings(agreement),
+        _findings(agreement),
         _describe(text.source, transform, counts),
+        *([_about_published(transform)] if published else []),
         *_limits(text, corpus is None),
     )
     return Frequency(
@@ -175,17 +239,19 @@ def frequency(
         inputs=inputs_of(corpus),
         source=text.source,
         transform=transform,
+        labels=token_labels(loaded.tokenizer, range(vocab)),
         counts=counts,
         norms=norms,
         lens=_mean_lens(loaded, text, directions, probes),
         agreement=agreement,
+        published=published,
     )
 
 
 def _mean_lens(
     model: Model, text: Windows, directions: Array, probes: list[Probes]
 ) -> JacobianLens:
-    """Too few tokens to span the width give a lens of only their vectors."""
+    """A vocabulary that is smaller than the width gives a lens of its own vectors only."""
     vocabulary_only = len(directions) < model.config.n_embd
     rows = unembedding(model) @ directions.T if vocabulary_only else directions.T
     matrices = np.array([rows @ layer.mean() for layer in probes], np.float32)
@@ -216,27 +282,33 @@ def _limits(text: Windows, sampled: bool) -> list[str]:
 
 def _describe(source: str, transform: str, counts: Array) -> str:
     return (
-        f"Frequency: {_TRANSFORMS[transform]} in {source} ({counts.sum():,} tokens). "
-        f"{(counts == 0).sum():,} of the vocabulary's {len(counts):,} tokens were never seen."
+        f"Frequency: {TRANSFORMS[transform].formula} in {source} ({counts.sum():,} tokens), "
+        f"in which {(counts > 0).sum():,} of the vocabulary's {len(counts):,} tokens occur."
     )
 
 
-def _by_name(parts: Decomposition) -> dict[str, Correlation | None]:
-    return {
-        "static, trained": parts.static,
-        **{f"static, seed {s}": c for s, c in zip(INIT_SEEDS, parts.initial, strict=True)},
-        **{f"partial, layer {n}": c for n, c in enumerate(parts.partial, 1)},
-    }
+def _about_published(transform: str) -> str:
+    if transform != "count":
+        return "To draw the published figure's values beside these, use --transform count."
+    return (
+        "This model has the shape and the characters of the published figure's, so the published "
+        "values are drawn dashed. They are for raw counts in Tiny Shakespeare, and for another "
+        "training. Their source states no method, and its last point is probably rounding noise."
+    )
 
 
-def _correlations(parts: Decomposition) -> dict[str, Any]:
-    static = {key: values[0] for key, values in _columns("static", [parts.static]).items()}
-    return static | _columns("init", parts.initial) | _columns("partial", parts.partial)
+def _findings(agreement: Agreement) -> str:
+    """What raw counts, log counts and ranks all support, in words."""
+    found = [
+        sentence.format(_as_ranges(layers))
+        for verdict, sentence in _OF_LAYERS.items()
+        if (layers := agreement.layers(verdict))
+    ]
+    return " ".join([*(found or ["No layer has a partial r."]), _OF_UNEMBEDDING[agreement.static]])
 
 
-def _columns(name: str, values: list[Correlation | None]) -> dict[str, list[Any]]:
-    return {
-        f"{name}_r": [c and c.r for c in values],
-        f"{name}_interval": [c and [c.low, c.high] for c in values],
-        f"{name}_spearman": [c and c.spearman for c in values],
-    }
+def _as_ranges(layers: Sequence[int]) -> str:
+    """Such as `layers 1-3, 5`."""
+    runs = np.split(layers, np.flatnonzero(np.diff(layers) > 1) + 1)
+    spans = (f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"layer{'s' * (len(layers) > 1)} {', '.join(spans)}"

@@ -84,9 +84,8 @@ class PcaByLayer(Result):
     title = "Where the groups part"
     guide = (
         "Separation is the words' mean silhouette, once what they share is removed: 1 when each "
-        "word is far nearer its own group than any other, and 0 when the groups mix. The dashed "
-        "line parts the same words by token count alone, so only a gap between the lines is "
-        "evidence of meaning. Below are the words' first two scores at each layer."
+        "word is far nearer its own group than any other, and 0 when the groups mix. Below are "
+        "the words' first two scores at each layer."
     )
 
     word_set: WordSet
@@ -193,12 +192,7 @@ def pca_by_layer(
         by_group.append(components.separation(vectors, groups))
         by_token_count.append(components.separation(vectors, single))
 
-    notes = _state_notes(loaded, word_set, pooling, start_token)
-    if len(set(zip(groups, single, strict=True))) == len(set(groups)) and len(set(single)) > 1:
-        notes.append(
-            "Token-count trap: each group is all single tokens or all longer words, so the groups "
-            "may part by token count and not by meaning."
-        )
+    notes = _baseline_notes(groups, single) + _state_notes(loaded, word_set, pooling, start_token)
     options = {"pooling": pooling, "leading_space": leading_space, "start_token": start_token}
     options["encoding"] = encoding != "utf-8" and encoding
     return PcaByLayer(
@@ -229,6 +223,23 @@ def _token_count_note(
         f"Token-count trap: these words have from {min(counts)} to {max(counts)} tokens, so the "
         f"components may show token count as much as meaning{measured}. To check, try {remedy}."
     ]
+
+
+def _baseline_notes(groups: list[str], single: list[bool]) -> list[str]:
+    """About the dashed line, which needs both words of a `single` token and longer ones."""
+    if len(set(single)) == 1:
+        count = "is one token" if single[0] else "has several tokens"
+        return [f"Every word {count}, so the separation by token count is undefined."]
+    notes = [
+        "The dashed line parts the same words by token count alone, so only a gap between the "
+        "lines is evidence of meaning."
+    ]
+    if len(set(zip(groups, single, strict=True))) == len(set(groups)):
+        notes.append(
+            "Token-count trap: each group is all single tokens or all longer words, so the groups "
+            "may part by token count and not by meaning."
+        )
+    return notes
 
 
 def _state_notes(model: Model, words: WordSet, pooling: str, start_token: bool) -> list[str]:

@@ -151,7 +151,7 @@ def pca(
     type=click.Choice(["auto", "count", "log"]),
     default="auto",
     show_default=True,
-    help="Draw raw counts or log(1 + count) in full. auto takes the log for over 1,000 tokens.",
+    help="Draw raw counts or log(1 + count). auto takes the log for over 1,000 tokens.",
 )
 @click.option("--windows", type=int, help="Windows that the lens averages. By default 160, or 32.")
 @click.option("--window-length", type=int, help="Tokens in each. By default 48, or 128.")

@@ -84,7 +84,8 @@ def show(result: "Result", output: Path, as_json: bool, rows: int = _ROWS_SHOWN)
     else:
         print_rows(result, rows)
     log_notes(result.notes)
-    log.info("Wrote %s and %s.", paths[0], ", ".join(path.suffix for path in paths[1:]))
+    others = (path.suffix if path.stem == result.name else path.name for path in paths[1:])
+    log.info("Wrote %s and %s.", paths[0], ", ".join(others))
 
 
 def log_notes(notes: Iterable[str]) -> None:

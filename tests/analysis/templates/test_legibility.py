@@ -124,7 +124,8 @@ def drawn_texts(figure):
 def test_on_a_phone_figures_are_drawn_again_with_legible_text(visit, results, report):
     page = visit(report, viewport={"width": 390, "height": 800})
     drawn = [result for result in results if "<picture>" in result._section()]
-    assert len(drawn) == 10
+    drawn = [view for result in drawn for view in (result, *getattr(result, "_views", ()))]
+    assert len(drawn) == 12
     for result, image in zip(drawn, page.locator("picture img").all(), strict=True):
         with house_style(narrow=True):
             is_circuit = result.name == "circuit"  # whose page draws the graph itself
