@@ -6,6 +6,7 @@ from gptkit.analysis.result import Result
 from gptkit.analysis.studies.attention import attention
 from gptkit.analysis.studies.attribute import attribute
 from gptkit.analysis.studies.circuit import circuit
+from gptkit.analysis.studies.compare import compare
 from gptkit.analysis.studies.features import features
 from gptkit.analysis.studies.frequency import frequency
 from gptkit.analysis.studies.lens import lens
@@ -25,6 +26,7 @@ __all__ = [
     "attention",
     "attribute",
     "circuit",
+    "compare",
     "features",
     "frequency",
     "lens",

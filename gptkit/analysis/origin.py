@@ -2,8 +2,9 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gptkit.base.version import VERSION
@@ -17,10 +18,14 @@ from gptkit.runtime.model import Model
 
 @dataclass(frozen=True)
 class Named:
-    """A model that is loaded once for several studies, with the name that their commands show."""
+    """A model that is loaded once, when it is first needed, with the name that commands show."""
 
-    model: Model
     name: str
+    load: Callable[[], Model]
+
+    @cached_property
+    def model(self) -> Model:
+        return self.load()
 
 
 # A loaded model, or anything that `gptkit.load` takes.

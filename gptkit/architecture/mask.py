@@ -10,13 +10,15 @@ from gptkit.base.arrays import Array
 
 
 def visible(queries: Array, keys: Array, window: int | None) -> Array:
-    """Whether the tokens at the positions `queries` [..., t] see those at `keys` [s]: [..., t, s].
+    """Whether the tokens at the positions `queries` [..., t] see those at `keys` [..., s].
 
     A token sees itself and the tokens before it: all of them, or the last `window` in all.
+    Returns [..., t, s].
     """
-    seen: Array = keys <= queries[..., None]
+    queries, keys = queries[..., :, None], keys[..., None, :]
+    seen: Array = keys <= queries
     if window:
-        seen &= keys > queries[..., None] - window
+        seen &= keys > queries - window
     return seen
 
 

@@ -1,6 +1,7 @@
 """The `gptkit` command: finds the subcommand, and turns failures into one message."""
 
 import contextlib
+import copy
 import logging
 from collections.abc import Iterator
 from importlib import import_module
@@ -19,6 +20,8 @@ _COMMANDS = (
     "chat",
     "serve",
     "score",
+    "classify",
+    "compare",
     "embed",
     "extract",
     "analyze",
@@ -38,6 +41,14 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return import_module(f"gptkit.cli.{name}").command if name in _COMMANDS else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeats(command, rest, {})
+        return name, command, rest
+
     def main(self, *args: Any, **options: Any) -> Any:
         # On Windows, click would expand *, ~ and $NAME in every argument, prompts included.
         options.setdefault("windows_expand_args", False)
@@ -51,6 +62,31 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         with _one_message(ctx):
             super().invoke(ctx)
+
+
+def _refuse_repeats(command: click.Command, args: list[str], earlier: dict[str, Any]) -> None:
+    """Of an option that is given twice, click would keep the last value in silence.
+
+    So the arguments are first parsed as if every option took many. `earlier` has the values that
+    came before a subcommand's name.
+    """
+    lenient = copy.copy(command)
+    lenient.params = list(map(copy.copy, command.params))
+    options = (param for param in lenient.params if isinstance(param, click.Option))
+    single = [option for option in options if not (option.multiple or option.is_flag)]
+    for option in single:
+        option.multiple = True
+    ctx = click.Context(lenient, resilient_parsing=True)  # other mistakes are for the real parse
+    given, rest, _ = lenient.make_parser(ctx).parse_args(list(args))
+    for option in single:
+        name = option.name or ""
+        if len({*earlier.get(name, ()), *given.get(name, ())}) > 1:
+            advice = " For two models, there is `gptkit compare`." if name == "model" else ""
+            raise click.UsageError(
+                f"{' / '.join(option.opts)} takes one value, and was given different ones.{advice}"
+            )
+    if isinstance(command, click.Group) and rest and (inner := command.get_command(ctx, rest[0])):
+        _refuse_repeats(inner, rest[1:], given)
 
 
 @contextlib.contextmanager

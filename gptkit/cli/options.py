@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -79,5 +80,17 @@ encoding_option = click.option(
     default="utf-8",
     metavar="NAME",
     help="The input's encoding, such as cp1252. By default UTF-8, or UTF-16 with a BOM.",
+)
+column_option = click.option("--column", metavar="NAME", help="The table's column of texts.")
+sheet_option = click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
+stride_option = click.option(
+    "--stride", type=int, help="Tokens between windows. By default half the context."
+)
+page_option = partial(
+    click.option,
+    "--html",
+    "page",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    metavar="PAGE",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")

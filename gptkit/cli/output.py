@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gptkit.base.errors import GptkitError
+from gptkit.base.progress import log
+from gptkit.files.atomic import write_files
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -71,3 +73,8 @@ def _print(text: str, end: str = "\n") -> None:
         raise
     except OSError as error:
         raise GptkitError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
+def write_page(html: str, path: Path) -> None:
+    write_files(path.parent, {path.name: html.encode(errors="backslashreplace")})
+    log.info("Wrote %s.", path)

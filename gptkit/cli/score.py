@@ -14,9 +14,9 @@ import click
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log, track
 from gptkit.cli import options as shared
-from gptkit.cli.output import print_json, print_text
+from gptkit.cli.output import print_json, print_text, write_page
 from gptkit.cli.tables import TableCommand, start_token_option, table_options
-from gptkit.files.atomic import check_not_input, write_files
+from gptkit.files.atomic import check_not_input
 from gptkit.files.textfile import join_up_to, read_chunks
 
 if TYPE_CHECKING:
@@ -48,13 +48,9 @@ if TYPE_CHECKING:
 )
 @start_token_option
 @shared.model_option
-@click.option("--stride", type=int, help="Tokens between windows. By default half the context.")
-@click.option(
-    "--html",
-    "page",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    metavar="PAGE",
-    help="Also write a page that shades each token by its surprise. Up to 100,000 tokens.",
+@shared.stride_option
+@shared.page_option(
+    help="Also write a page that shades each token by its surprise. Up to 100,000 tokens."
 )
 @shared.precision_option
 @shared.provider_option
@@ -126,7 +122,8 @@ def _score_text(given: TableCommand, stride: int | None, page: Path | None) -> N
     again = ["gptkit", "score", "-m", given.model, "--precision", loaded.bundle.precision]
     again += [] if stride is None else ["--stride", str(stride)]
     again += [] if given.encoding == "utf-8" else ["--encoding", given.encoding]
-    _write(result, page, shlex.join([*again, "--html", str(page), "--", file]))
+    origin = replace(result.origin, command=shlex.join([*again, "--html", str(page), "--", file]))
+    write_page(replace(result, origin=origin).to_html(), page)
 
 
 def _note_columns(file: str, encoding: str) -> None:
@@ -170,9 +167,3 @@ def _print(perplexity: float, count: int, as_json: bool) -> None:
         print_json({"perplexity": perplexity, "n_tokens": count})
     else:
         print_text(f"Perplexity {perplexity:.3f} over {count:,} tokens (all but the first).")
-
-
-def _write(result: "Surprise", page: Path, command: str) -> None:
-    html = replace(result, origin=replace(result.origin, command=command)).to_html()
-    write_files(page.parent, {page.name: html.encode(errors="backslashreplace")})
-    log.info("Wrote %s.", page)

@@ -38,12 +38,12 @@ def table_options(
 ) -> Callable[[Command], Command]:
     """They fill the last five fields of `TableCommand`."""
     options = [
-        click.option("--column", metavar="NAME", help="The table's column that has the text."),
+        shared.column_option,
         click.option(
             "-o", "--output", type=click.Path(path_type=Path), required=required, help=output_help
         ),
         shared.encoding_option,
-        click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+        shared.sheet_option,
         click.option(
             "--ray",
             is_flag=False,
@@ -154,7 +154,17 @@ class _Printer(io.StringIO):
 def _in_words(summary: "Summary") -> str:
     good = summary["rows"] - summary["errors"]
     words = f"{good:,} row{'s' * (good != 1)} and {summary['n_tokens']:,} tokens."
+    if "labelled" in summary:
+        return _accuracy_of_labels(summary)
     if (accuracy := summary.get("accuracy")) is not None:
         return f"Accuracy {accuracy:.4f}: how often the first is likelier, in {good:,} pairs."
     perplexity = summary.get("perplexity")
     return f"Perplexity {perplexity:.3f} over {words}" if perplexity else words
+
+
+def _accuracy_of_labels(summary: "Summary") -> str:
+    if not summary["labelled"]:
+        return "There is no accuracy, since no row's label is one of the choices."
+    words = f"Accuracy {summary['accuracy']:.4f} on {summary['labelled']:,} labelled rows."
+    unknown = summary["unknown_labels"]
+    return words + (f" Another {unknown:,} have a label that is no choice." if unknown else "")

@@ -1,4 +1,4 @@
-"""A table in, a table out: `score`, `embed`, `extract` and `generate`, here or on Ray.
+"""A table in, a table out: score, classify, embed, extract or generate, here or on Ray.
 
 `data` is a file's name or pattern, a list of texts or of dicts, a dict of columns, or pandas, Arrow
 or Hugging Face data. It comes back with the new columns, in its own kind or as a list of dicts.
@@ -11,6 +11,6 @@ Each function also takes these keywords:
     sheet       of a workbook
 """
 
-from gptkit.datasets.api import embed, extract, generate, score
+from gptkit.datasets.api import classify, embed, extract, generate, score
 
-__all__ = ["embed", "extract", "generate", "score"]
+__all__ = ["classify", "embed", "extract", "generate", "score"]

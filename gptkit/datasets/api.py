@@ -10,6 +10,7 @@ from gptkit.base.errors import GptkitError
 from gptkit.datasets.cluster import Cluster
 from gptkit.datasets.formats.rows import TEXT, Reading
 from gptkit.datasets.frames import Frame, frame_of
+from gptkit.datasets.jobs.classify import PLACEHOLDER, ClassifyJob
 from gptkit.datasets.jobs.generate import USUAL_COLUMNS, GenerateJob
 from gptkit.datasets.jobs.job import TableJob
 from gptkit.datasets.jobs.score import ScoreJob, check_grouping
@@ -18,6 +19,7 @@ from gptkit.datasets.run import JobRun, check_target
 from gptkit.datasets.table import InputTable
 from gptkit.files.paths import AnyPath, at_home
 from gptkit.loading import load
+from gptkit.runtime.decoding.classification import classifying
 from gptkit.runtime.edits import Edits
 from gptkit.runtime.model import Model
 
@@ -52,6 +54,31 @@ def score(
     job = ScoreJob(by, against is not None, start_token, stride, exact_join, edits, bool(groups))
     names = column_names(column, against, context_column, *groups)
     return _apply(job, data, model, names, **common)
+
+
+def classify(
+    data: Any,
+    model: ModelLike = DEFAULT_MODEL,
+    *,
+    choices: Iterable[str],
+    column: str | None = None,
+    template: str = PLACEHOLDER,
+    label: str | None = None,
+    label_names: Iterable[object] = (),
+    exact_join: bool = False,
+    edits: Edits = (),
+    **common: Any,
+) -> Any:
+    """The likeliest of `choices` after each text, and the probability of each among them.
+
+    `template` is the prompt, with `{}` where the text goes. A space joins it to a choice where
+    prose has one, unless `exact_join` is set. `label` names a column of right answers, and
+    `label_names` is what that column calls each choice, if not by its text.
+    """
+    texts = classifying(choices).whole_texts or ()
+    names = tuple(map(str, label_names))
+    job = ClassifyJob(texts, label is not None, names, template, exact_join, edits)
+    return _apply(job, data, model, column_names(column, label), **common)
 
 
 def embed(

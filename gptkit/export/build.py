@@ -21,14 +21,14 @@ from gptkit.runtime.backends.choice import NATIVE, on_cpu
 from gptkit.runtime.backends.protocol import Backend
 from gptkit.runtime.cores import usable_cores
 from gptkit.runtime.decoding.samples import sample_sequences
-from gptkit.runtime.fidelity import compare
-from gptkit.runtime.forward import read_prompts
+from gptkit.runtime.fidelity import Totals
+from gptkit.runtime.scoring.comparison import compare_on_texts
 
 # A smaller model sits in the CPU's caches, where a twin is hardly faster than the model itself.
 MIN_WEIGHTS_FOR_TWIN = 20_000_000
 
 _MOST_WEIGHTS_TO_PACK = 200_000_000
-_CHECK_SAMPLES = (16, 32)  # count and length, drawn apart from those for calibration
+_CHECK_SAMPLES = (16, 33)  # count and length, drawn apart from those for calibration
 _RIDGE_TOP_K = 100
 _EXPECTED_KL = {"fp16": 0.001, "int8": 0.01, "int4": 0.15}
 
@@ -55,7 +55,7 @@ def build_bundle(checkpoint: Checkpoint, folder: Path, precision: str, draft: bo
         _write_exact(writer, checkpoint, twin=draft)
         writer.seal()
     else:
-        writer.seal(_write_rounded(writer, checkpoint, folder / "fp32", precision, ridge=draft))
+        writer.seal(_write_rounded(writer, checkpoint, precision, ridge=draft))
 
 
 def _write_exact(writer: BundleWriter, checkpoint: Checkpoint, twin: bool) -> None:
@@ -68,19 +68,17 @@ def _write_exact(writer: BundleWriter, checkpoint: Checkpoint, twin: bool) -> No
 
 
 def _write_rounded(
-    writer: BundleWriter, checkpoint: Checkpoint, scratch: Path, precision: str, ridge: bool
+    writer: BundleWriter, checkpoint: Checkpoint, precision: str, ridge: bool
 ) -> dict[str, Any]:
     """Returns the manifest's record of its fidelity."""
     config, weights, recipe = checkpoint.config, checkpoint.weights, _RECIPES.get(precision)
-    build_bundle(checkpoint, scratch, "fp32", draft=False)
+    build_bundle(checkpoint, writer.scratch, "fp32", draft=False)
     # Packed, the weights sample a third faster, and take their size again in memory.
     briefly = not recipe or config.weight_count > _MOST_WEIGHTS_TO_PACK
-    exact = on_cpu(Bundle(scratch), usable_cores(), briefly)
+    exact = on_cpu(Bundle(writer.scratch), usable_cores(), briefly)
     check = _draw(exact, _CHECK_SAMPLES, seed=1).ids
-    expected = _logits(exact, check)
     text = _draw(exact, recipe.samples, seed=0) if recipe else None
     del exact
-    shutil.rmtree(scratch)
 
     if recipe and text:
         quantised = _quantised(checkpoint, text.ids, recipe)
@@ -90,7 +88,9 @@ def _write_rounded(
     rounded = on_cpu(writer.seal(), usable_cores(), briefly=True)
     if ridge and text and rounded.name == NATIVE:  # no other back end runs a ridge
         writer.write_ridge(_ridge(checkpoint, rounded, text))
-    return _measure(rounded, check, expected)
+    fidelity = _measure(rounded, Bundle(writer.scratch), check)
+    shutil.rmtree(writer.scratch)
+    return fidelity
 
 
 def _ridge(checkpoint: Checkpoint, backend: Backend, text: _Samples) -> Tensors:
@@ -110,9 +110,13 @@ def _quantised(checkpoint: Checkpoint, samples: Array, recipe: Recipe) -> Tensor
     return quantised_tensors(checkpoint.config, checkpoint.weights, recipe, windows)
 
 
-def _measure(backend: Backend, samples: Array, expected: Array) -> dict[str, Any]:
+def _measure(backend: Backend, exact: Bundle, samples: Array) -> dict[str, Any]:
     """The manifest's record of how far a bundle is from fp32."""
-    bundle, found = backend.bundle, compare(expected, _logits(backend, samples))
+    reference, totals = on_cpu(exact, usable_cores(), briefly=True), Totals()
+    texts = ((number, [ids]) for number, ids in enumerate(samples.tolist()))
+    for stretch in compare_on_texts(reference, backend, texts):
+        totals.add(stretch.differences)
+    bundle, found = backend.bundle, totals.fidelity()
     log.info("Against fp32: KL %.2g, same top token %.1f%%.", found.kl, 100 * found.top1)
     if not found.kl <= _EXPECTED_KL[bundle.precision]:
         log.warning(
@@ -120,7 +124,7 @@ def _measure(backend: Backend, samples: Array, expected: Array) -> dict[str, Any
             "Compare its text with fp32's before you rely on it.",
             *(bundle.precision, found.kl, _EXPECTED_KL[bundle.precision]),
         )
-    return {"kl": found.kl, "top1": found.top1, "tokens": samples.size, "text": "own samples"}
+    return {"kl": found.kl, "top1": found.top1, "tokens": totals.count, "text": "own samples"}
 
 
 def _draw(backend: Backend, size: tuple[int, int], seed: int, top_k: int = 0) -> _Samples:
@@ -128,9 +132,3 @@ def _draw(backend: Backend, size: tuple[int, int], seed: int, top_k: int = 0) ->
     seqs = sample_sequences(backend, count, length, seed, top_k, capture=[FINAL])
     states = [seq.captured.named()[FINAL] for seq in seqs]
     return _Samples(np.array([seq.ids for seq in seqs]), np.array(states))
-
-
-def _logits(backend: Backend, samples: Array) -> Array:
-    """[samples.size, vocab]"""
-    outputs = dict(read_prompts(backend, samples.tolist(), logits=samples.shape[1]))
-    return np.concatenate([outputs[n].logits for n in range(len(samples))])

@@ -23,6 +23,7 @@ class BundleWriter:
         self._tensors: dict[str, Index] = {}
         self._graphs: dict[str, str] = {}
         self._files: dict[str, dict[str, Any]] = {}
+        self.scratch = folder / "scratch"  # no part of the bundle. Its user removes it
         (folder / layout.GRAPH_FOLDER).mkdir(parents=True)
         write_loader_files(checkpoint, folder, precision)
 
@@ -41,7 +42,8 @@ class BundleWriter:
         self._write_graphs()
         for path in sorted(self._folder.rglob("*")):
             name = path.relative_to(self._folder).as_posix()
-            if path.is_file() and name not in (layout.MANIFEST, *self._files):
+            is_new = name not in (layout.MANIFEST, *self._files)
+            if path.is_file() and is_new and not path.is_relative_to(self.scratch):
                 self._files[name] = describe_file(path)
         Manifest(
             self._checkpoint.source,

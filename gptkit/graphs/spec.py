@@ -82,14 +82,24 @@ def masked_score(dtype: DTypeLike) -> float:
 
 
 def attention_biases(
-    config: Config, queries: Array, keys: Array, dtype: type[np.floating]
+    config: Config,
+    queries: Array,
+    keys: Array,
+    dtype: type[np.floating],
+    rivals: Array | None = None,
 ) -> dict[str, Array]:
-    """The inputs that mask a graph's scores, for tokens at these positions: [batch, 1, t, s]."""
-    hidden = dtype(masked_score(dtype))
-    return {
-        Tensor.bias(window): ~visible(queries[:, None], keys, window) * hidden
-        for window in set(map(config.window, range(config.n_layer)))
-    }
+    """The inputs that mask a graph's scores: [batch, 1, t, s].
+
+    `queries` [batch, t] and `keys` [batch, s] are positions. In a tree, `rivals` [batch, t, s]
+    marks the keys that lie on another branch.
+    """
+    biases = {}
+    for window in set(map(config.window, range(config.n_layer))):
+        hidden = ~visible(queries, keys, window)
+        if rivals is not None:
+            hidden |= rivals
+        biases[Tensor.bias(window)] = hidden[:, None] * dtype(masked_score(dtype))
+    return biases
 
 
 class Tensor:

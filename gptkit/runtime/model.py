@@ -16,7 +16,7 @@ from gptkit.base.arrays import Array
 from gptkit.base.checks import check_choice, check_int, check_number
 from gptkit.base.defaults import MAX_REPLY_TOKENS, PREFIX_CACHE_MIB
 from gptkit.base.errors import GptkitError
-from gptkit.base.progress import track
+from gptkit.base.progress import log, track
 from gptkit.bundle import Bundle
 from gptkit.graphs.spec import always_captured
 from gptkit.runtime import prompts as prompting
@@ -25,9 +25,10 @@ from gptkit.runtime.backends.protocol import Backend
 from gptkit.runtime.batching import BATCH_BYTES
 from gptkit.runtime.cores import thread_count
 from gptkit.runtime.decoding.beams import Beam, search
+from gptkit.runtime.decoding.classification import Classification, classifying, overlap
 from gptkit.runtime.decoding.options import MAX_SAMPLES, Options
 from gptkit.runtime.decoding.prefix_cache import PrefixCache
-from gptkit.runtime.decoding.scheduler import Scheduler
+from gptkit.runtime.decoding.scheduler import Scheduler, like_with_like
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.edits import Change, Edits, check_edits, edits_for_each, fit_edits
 from gptkit.runtime.embedding import POOLINGS, embed, embedding_ids
@@ -304,6 +305,28 @@ class Model:
 
         return render(self.bundle, messages, continue_final_message)
 
+    def classify(
+        self,
+        prompts: Iterable[Prompt],
+        choices: Iterable[str],
+        *,
+        edits: Edits | abc.Sequence[Edits] | None = None,
+    ) -> Array:
+        """[prompts, choices]: how likely each choice is to follow each prompt. A row sums to 1.
+
+        Choices are used as typed, so after a word begin each with a space: [" yes", " no"].
+        `edits` are as in `forward_batch`.
+        """
+        options = classifying(choices)
+        if problem := overlap(options, self.tokenizer):
+            log.warning("%s", problem)
+        rows = [self.prompt_ids(prompt) for prompt in prompting.checked_prompts(prompts)]
+        each = map(options.with_edits, edits_for_each(edits, len(rows)))
+        seqs = [Classification(*pair, self.bundle) for pair in zip(rows, each, strict=True)]
+        self._run(seqs)
+        found = np.array([seq.probabilities for seq in seqs])
+        return found.reshape(len(seqs), len(options.whole_texts or ()))
+
     def score(
         self,
         text: Prompt,
@@ -375,10 +398,12 @@ class Model:
             return [self._search(seq)[0] for seq in seqs]
         floats = sum(seq.captured.floats(seq.limit) for seq in seqs)
         prompting.check_result_size(floats, "The activations")
-        # Prompts of like length pad little, and equal ones that run together are read once.
-        for _ in self.scheduler().run(sorted(seqs, key=lambda seq: (seq.start, seq.ids))):
-            pass
+        self._run(seqs)
         return [seq.completion() for seq in seqs]
+
+    def _run(self, seqs: Iterable[Sequence]) -> None:
+        for _ in self.scheduler().run(like_with_like(seqs)):
+            pass
 
     def _search(self, seq: Sequence) -> list[Completion]:
         assert isinstance(seq, Beam)

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from gptkit.base.errors import GptkitError
 from gptkit.runtime.model import Model
-from gptkit.server import bodies, completions, tokens, vectors
+from gptkit.server import bodies, classify, completions, tokens, vectors
 from gptkit.server.endpoint import Endpoint, Handler, json_response
 from gptkit.server.errors import ApiError
 from gptkit.server.guard import Guard
@@ -108,6 +108,7 @@ def _routes(service: Service) -> list[Route]:
     return [
         post("/v1/completions", bodies.TextCompletion, completions.completions),
         post("/v1/chat/completions", bodies.Chat, completions.chat),
+        post("/v1/classify", bodies.Classify, classify.classify),
         post("/v1/embeddings", bodies.Embeddings, vectors.embeddings),
         post("/v1/activations", bodies.Activations, vectors.activations),
         Route("/v1/responses", responses, methods=["POST"]),

@@ -228,6 +228,11 @@ class Chat(Generation):
         return self
 
 
+class Classify(Cached):
+    prompt: Any
+    choices: Listed[str]
+
+
 class Embeddings(Body):
     input: Any
     own_token_ids: bool = False  # any ids in `input` are this model's

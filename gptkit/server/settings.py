@@ -11,6 +11,7 @@ MAX_BODY_BYTES, BODY_SECONDS = 4 << 20, 60
 LINGER_SECONDS = 5  # for which the rest of a refused body is thrown away
 STALL_SECONDS = 30  # after which a client that reads nothing of its answer is dropped
 MAX_CHOICES = 128  # prompts times `n`
+MAX_CHOICE_TOKENS = 1 << 14  # to classify: the prompts, times the tokens of all choices
 MAX_TOP_LOGPROBS = 20
 MAX_LOGPROBS = 1 << 20  # in one answer, alternatives included
 MAX_INPUTS = 2048  # to embed

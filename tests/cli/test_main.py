@@ -55,6 +55,29 @@ def test_the_threads_reach_every_model_of_a_command(cli, tiny, tmp_path, monkeyp
     assert (seen, dict(os.environ)) == ({3}, before)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "generate a -m one -m two",
+        "score -mone --model=two",
+        "generate a -n 1 --top-k 3 -n 2",
+        "export --precision int8 --precision fp32",
+        "analyze lens a -m one -m two",
+        "analyze -m one lens a -m two",
+    ],
+)
+def test_an_option_with_two_values_is_refused(cli, line):
+    done = cli(*line.split())
+    assert done.exit_code == 2 and "takes one value" in done.stderr
+
+
+def test_an_option_may_repeat_its_value_and_a_prompt_may_look_like_one(cli, tiny):
+    done = cli(
+        "generate", "-m", tiny.bundle, "-n0", "-m", tiny.bundle, "--stop", "-n1", "--", "-n2"
+    )
+    assert (done.exit_code, done.stdout) == (0, "-n2\n")
+
+
 def test_a_wrong_number_of_threads_is_refused(cli):
     assert "threads must be" in cli("export", "--threads", 0).stderr
 

@@ -1,4 +1,4 @@
-"""Real Pythia and SmolLM2 against transformers."""
+"""Real Pythia, SmolLM2 and GPT-Neo against transformers."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,8 @@ def expected(real_family):
     options = {"attn_implementation": "eager", "dtype": torch.float32}
     reference = transformers.AutoModelForCausalLM.from_pretrained(name, **options)
     prose, code = map(Bundle(bundle).tokenizer.encode, (texts.prose(), texts.code()))
-    rows = [prose[:200], code[:90], prose[300:320]]
+    rows = [prose[:320], code[:90], prose[300:320]]
+    assert len(rows[0]) > 256 + STEPS  # GPT-Neo's window
     single = [log_softmax(run(reference, ids)[0]) for ids in rows]
     double = [log_softmax(run(reference.double(), ids)[0]) for ids in rows]
     rounding = max(np.abs(a - b).max() for a, b in zip(single, double, strict=True))

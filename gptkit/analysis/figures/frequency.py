@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -93,7 +94,7 @@ def _panels(title: str, parts: Decomposition) -> tuple[Figure, Axes, Axes]:
         xlim=(0.4, layers + 0.6),
         xticks=range(1, layers + 1, _label_step(layers)),
     )
-    upright = {"rotation": 90, "ha": "center", "va": "center"}
+    upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center"}
     for layer, found in enumerate(parts.partial, 1):
         if found is None:
             place = left.get_xaxis_transform()
@@ -127,7 +128,7 @@ def _static_geometry(axes: Axes, r: Array, published: Published | None) -> None:
     _values(axes, bars - shift, r, r > 0, INK, turn)
     if published:
         theirs = np.array([*published.initial, published.static])
-        dashed = {"facecolor": "white", "edgecolor": MUTED, "linestyle": "--"}
+        dashed: dict[str, Any] = {"facecolor": "white", "edgecolor": MUTED, "linestyle": "--"}
         axes.bar(bars + shift, theirs, width, label="published", **dashed)
         _values(axes, bars + shift, theirs, theirs > 0, MUTED, turn)
     if turn:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from markupsafe import Markup
@@ -52,7 +53,7 @@ def report(model: ModelLike = DEFAULT_MODEL, corpus: TextPath | None = None) -> 
 
     The view by layer is the check on the PCA, so its words get a space and the start token.
     """
-    model = Named(as_model(model), name_of(model))
+    model = Named(name_of(model), partial(as_model, model))
     bundle = model.model.bundle
     bundle.weights()  # refuse a quantised bundle before any work is done
     results: list[Result] = []

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from gptkit.analysis.figures.surprise import surprise_figure
+from gptkit.analysis.figures.along_text import along_text
 from gptkit.analysis.labels import quoted, token_label
 from gptkit.analysis.origin import ModelLike, Origin, as_model, edit_notes
 from gptkit.analysis.prompt import labels_in_text, text_ids
@@ -68,7 +68,8 @@ class Surprise(Result):
 
     def _draw(self) -> Figure:
         title = f"{self.title}: perplexity {self.score.perplexity:.4g}"
-        return surprise_figure(title, self.tokens[1:], -self.score.log_probs / math.log(2))
+        bits = -self.score.log_probs / math.log(2)
+        return along_text(title, self.tokens[1:], bits, "Surprise in bits")
 
     def _view_data(self) -> dict[str, Any]:
         tokens = [(self.tokens[0], None, ()), *self._scored()]

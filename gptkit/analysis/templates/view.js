@@ -77,14 +77,15 @@ function ranking(view, name, header, texts, choose) {
 }
 
 // An element for each of `spans`, with its `own` tokens and the `position` of the first. A span is
-// one token, or the tokens that share a character. `shadeOf(own)` is null if it has no shade.
+// one token, the tokens that share a character, or a remark that holds no token. `shadeOf(own)` is
+// null if it has no shade.
 function shadedSpans(spans, tokens, shadeOf) {
   let next = 0;
   return spans.map(([characters, count]) => {
     const position = next;
     next += count;
     const [span, own] = [make("span", {}, [characters]), tokens.slice(position, next)];
-    const value = shadeOf(own);
+    const value = count ? shadeOf(own) : null;
     if (value === null) span.className = "unscored";
     else shade(span, value);
     return { span, position, own };
@@ -96,9 +97,10 @@ function shadedText(view, { spans, tokens, shadeOf, describe, key, ranked: { nam
   const SPANS_A_BLOCK = 500; // the browser lays out only the blocks that are in sight
   const RANKED = 50;
 
-  const parts = shadedSpans(spans, tokens, shadeOf);
+  const everything = shadedSpans(spans, tokens, shadeOf);
+  const parts = everything.filter(({ own }) => own.length);
   const text = make("div", { className: "text" }, [make("p")]);
-  for (const { span } of parts) {
+  for (const { span } of everything) {
     text.lastChild.append(span);
     if (span.textContent.endsWith("\n") && text.lastChild.childElementCount > SPANS_A_BLOCK) text.append(make("p"));
   }

@@ -8,7 +8,7 @@ from gptkit.architecture.families.gpt2 import GPT2
 from gptkit.base.errors import GptkitError
 
 _GLOBAL, _LOCAL = "global", "local"
-_WINDOW, _PATTERNS = 256, [[[_GLOBAL, _LOCAL], 12]]  # transformers' defaults
+_WINDOW, _PATTERNS = 256, [([_GLOBAL, _LOCAL], 12)]  # transformers' defaults
 
 
 def _read_windows(settings: Mapping[str, Any], layers: int) -> Windows:

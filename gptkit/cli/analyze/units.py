@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from gptkit.cli.analyze.shared import pairs_option, show, study_options, texts_argument
+from gptkit.cli.options import column_option
 from gptkit.cli.output import print_text
 
 _centre_option = click.option(
@@ -25,7 +26,7 @@ _SAE_HELP = "An SAE in SAELens's format: a folder, or owner/repository/folder on
 @click.option("--feature", type=int, help="The number of a feature of the SAE, from 0.")
 @_centre_option
 @click.option("--corpus", metavar="FILE", help="A text file or a table; - is standard input.")
-@click.option("--column", metavar="NAME", help="The table's column of texts.")
+@column_option
 @pairs_option
 @click.option("--tokens", type=int, help="Read at most this many tokens.")
 @click.option("--top", default=20, show_default=True, help="How many passages to keep.")

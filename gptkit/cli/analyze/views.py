@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from gptkit.cli.analyze.shared import corpus_option, show, study_options
+from gptkit.cli.options import stride_option
 
 
 @click.command()
@@ -60,7 +61,7 @@ def attention(
 
 @click.command()
 @click.argument("text")
-@click.option("--stride", type=int, help="Tokens between windows. By default half the context.")
+@stride_option
 @study_options
 def surprise(text: str, stride: int | None, model: str, output: Path, as_json: bool) -> None:
     """Shade each token of TEXT by how little the model expected it.

@@ -117,11 +117,7 @@ def _together(model: Model, prompts: dict[int, str], options: Options) -> dict[i
             [seqs[number]] = model.sequences(prompt, options)
         except GptkitError as error:
             refused[number] = error
-    scheduler = model.scheduler()
-    for seq in sorted(seqs.values(), key=lambda seq: (seq.start, seq.ids)):
-        scheduler.add(seq)
-    while scheduler.busy:
-        scheduler.step()
+    model.scheduler().finish(seqs.values())
     return {number: _outcome(seq) for number, seq in seqs.items()} | refused
 
 

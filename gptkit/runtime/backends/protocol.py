@@ -10,7 +10,7 @@ from gptkit.bundle import Bundle
 from gptkit.runtime.edits import Change
 
 BLOCK = 16  # tokens whose keys and values are saved together
-MAX_TREE = 48  # tokens in a feed that branches
+MAX_TREE = 48  # tokens in the part of a feed that branches
 MAX_TOP = 256  # logits in a shortlist
 
 
@@ -31,11 +31,20 @@ class Feed(NamedTuple):
     tokens: Sequence[int]
     logits: int = 0  # for how many of the last ones
     capture: Sequence[str] = ()
-    # For each token, the index of the one that it follows, or -1 for the slot's last. By default,
-    # and on a back end that is not `ragged`, each follows the one before. So it must be with
-    # edits, or a captured map.
+    # The last tokens may form a tree. Each of those has the index in the tree of the one that it
+    # follows, or -1 for the token before the tree. The tree may branch only if the back end
+    # `takes_trees`, and the feed has no edits and captures no map.
     parents: Sequence[int] = ()
     top: int = 0  # if set, a shortlist that holds this many of the highest logits will do
+
+    @property
+    def trunk(self) -> int:
+        """How many tokens come before the tree."""
+        return len(self.tokens) - len(self.parents)
+
+    @property
+    def branches(self) -> bool:
+        return any(parent != node - 1 for node, parent in enumerate(self.parents))
 
 
 class Output(NamedTuple):
@@ -111,7 +120,8 @@ class Backend(ABC):
     name: str  # of its provider
     on_cpu: bool  # elsewhere a pass costs far more than a token, and nothing is drafted
     on_host: bool  # its caches lie in main memory, and so can `save`
-    ragged: bool  # feeds of any sizes share a pass, and may branch
+    ragged: bool  # feeds of any sizes share a pass, and a tree costs no more than a chain
+    takes_trees: bool  # a feed may branch. Unless it is `ragged`, no branch can be kept
     chunk: int  # tokens of a prompt that are worth one pass
     free_rows: int  # tokens that a pass runs in about the time of one
     row_cost: float  # the share of that time which each further one takes

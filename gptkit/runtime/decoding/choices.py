@@ -1,7 +1,8 @@
 """Choose among whole texts, each by the probability of its ordinary tokens after the prompt.
 
 A choice only loses probability with each token, so what has been read of it is an upper bound.
-Only those that may still win are read to their end, which keeps a long list cheap.
+Only those that may still win are read to their end, which keeps a long list cheap. To classify,
+all are read.
 """
 
 from collections.abc import Callable
@@ -27,12 +28,13 @@ class Choices:
     """One sequence's search. `read` takes logits, and `next_tree` says which are needed."""
 
     def __init__(self, texts: tuple[str, ...], options: Options, tokenizer: Tokenizer) -> None:
-        self.choices = _encoded(texts, tokenizer)
+        self.choices = encoded(texts, tokenizer)
         self.rank = 0  # with beams, the place in the order of probability that is sought
+        self.reads_all = False  # in place of seeking a winner
         self.winner: Tokens | None = None
         self._options, self._size = options, tokenizer.size
         self._sampler = Sampler(options, len(self.choices))
-        self._bounds = np.zeros(len(self.choices))
+        self.log_probs = np.zeros(len(self.choices))  # of as much of each as has been read
         self._unread = np.array([len(choice) for choice in self.choices])
         # The choices whose next token follows each beginning, once that beginning is reached.
         self._waiting: dict[Tokens, list[int]] = {(): np.flatnonzero(self._unread).tolist()}
@@ -46,7 +48,7 @@ class Choices:
             return
         tokens = [self.choices[n][len(begun)] for n in numbers]
         with np.errstate(invalid="ignore"):  # the options may have ruled out every token
-            self._bounds[numbers] += np.fmax(log_softmax(process(logits))[tokens], -np.inf)
+            self.log_probs[numbers] += np.fmax(log_softmax(process(logits))[tokens], -np.inf)
         self._unread[numbers] -= 1
         for n, token in zip(numbers, tokens, strict=True):
             if self._unread[n]:
@@ -57,21 +59,26 @@ class Choices:
 
     def decide(self, prompt: list[int]) -> None:
         """Set `winner` if no unread token can change it."""
-        if self._bounds.max() == -np.inf:
+        if self.log_probs.max() == -np.inf:
             raise GptkitError(DEAD_END)
         if self._options.greedy:
-            contenders = highest_first(self._bounds, self.rank + 1)
+            contenders = highest_first(self.log_probs, self.rank + 1)
             leader = contenders[-1]
         else:
-            leader = self._sampler(self._bounds, prompt)
+            leader = self._sampler(self.log_probs, prompt)
             contenders = np.array([leader, *self._filtered()])
-        unsettled = (self._unread > 0) & (self._bounds > -np.inf)
+        unsettled = (self._unread > 0) & (self.log_probs > -np.inf)
         self._needed = [n for n in contenders.tolist() if unsettled[n]]
         if self._needed:  # others may be needed next, and can share the pass
-            runners_up = highest_first(np.where(unsettled, self._bounds, -np.inf), MAX_TREE)
+            runners_up = highest_first(np.where(unsettled, self.log_probs, -np.inf), MAX_TREE)
             self._needed += [n for n in runners_up.tolist() if unsettled[n]]
         else:
             self.winner = self.choices[leader]
+
+    def need_the_rest(self) -> bool:
+        """Have `next_tree` go on with any choices that are not read yet. False if all are."""
+        self._needed = np.flatnonzero(self._unread).tolist()
+        return bool(self._needed)
 
     def next_tree(self, branching: bool) -> Tree:
         """What to feed after the prompt. A choice's last token predicts nothing."""
@@ -92,13 +99,13 @@ class Choices:
         if (options.top_p or 1) < 1:  # which depends on the sum of them all
             return list(range(len(self.choices)))
         if options.top_k or options.min_p:
-            passed: list[int] = self._sampler.candidates(self._bounds)[0].tolist()
+            passed: list[int] = self._sampler.candidates(self.log_probs)[0].tolist()
             return passed
         return []
 
 
 @lru_cache(4)  # each sample of a prompt has the same ones
-def _encoded(texts: tuple[str, ...], tokenizer: Tokenizer) -> list[Tokens]:
+def encoded(texts: tuple[str, ...], tokenizer: Tokenizer) -> list[Tokens]:
     return list(dict.fromkeys(_tokens_of(text, tokenizer) for text in texts))
 
 

@@ -2,6 +2,7 @@
 
 from gptkit.base.arrays import Array
 from gptkit.runtime.backends.protocol import MAX_TREE, Backend, Cache, Feed, Output, Slot
+from gptkit.runtime.decoding.choices import Choices
 from gptkit.runtime.decoding.sequence import Sequence
 from gptkit.runtime.decoding.speculation import draft_model
 from gptkit.runtime.decoding.speculation.drafter import Drafter, Room
@@ -29,6 +30,11 @@ class Running:
         return self.seq.choices is not None and self.unread <= 0
 
     @property
+    def may_feed_choices(self) -> bool:
+        """In its next pass, alone or after the end of its prompt."""
+        return self.reads_choices or bool(self.seq.choices and self.seq.choices.reads_all)
+
+    @property
     def reads_opening(self) -> bool:
         """Whether it has the logits that follow its prompt, or will. One that resumed does not."""
         return self.opening is not None or len(self.seq.ids) == self.seq.start
@@ -46,6 +52,9 @@ class Running:
         if seq.finish_reason:  # only its activations are still due
             return Feed(slot, unread, 0, seq.capture)
         if len(seq.ids) == seq.start:  # others may take over these logits, so they are whole
+            tree = self._tree = self._first_choices()
+            if tree:
+                return Feed(slot, unread + tree.tokens, 1 + len(tree), parents=tree.parents)
             return Feed(slot, unread, 1, seq.capture)
         if len(unread) == 1 and room and not (seq.changes or seq.captured.has_maps):
             tree = self._tree = self._draft(room)
@@ -72,17 +81,30 @@ class Running:
         seq, fed = self.seq, -self.unread
         assert seq.choices
         if self._tree is None or not fed:
-            branching = self._backend.ragged and not seq.changes  # an edit takes tokens in a row
-            self._tree = seq.choices.next_tree(branching)
+            self._tree = self._next_tree(seq.choices)
         tokens = self._tree.tokens[fed : fed + MAX_TREE]
         parents = self._tree.parents if len(self._tree) <= MAX_TREE else ()
         return Feed(self.slot, tokens, len(tokens), parents=parents)
 
+    def _first_choices(self) -> Tree | None:
+        """Where every choice is needed, the first tree shares the prompt's last pass."""
+        choices = self.seq.choices
+        tree = self._next_tree(choices) if choices and choices.reads_all else None
+        return tree if tree and len(tree) <= MAX_TREE else None
+
+    def _next_tree(self, choices: Choices) -> Tree:
+        """A search often ends after one chain, so it branches only where that costs nothing."""
+        branching = self._backend.takes_trees if choices.reads_all else self._backend.ragged
+        return choices.next_tree(branching and not self.seq.changes)  # an edit takes a chain
+
     def _take_choices(self, tree: Tree, output: Output) -> None:
-        fed = -self.unread
+        fed, logits = -self.unread, output.logits
         if fed == len(tree):
             self._cache.trim(self.slot, self.slot.length - fed)
-        self.seq.read_choices(tree, fed - len(output.logits), output.logits)
+        if len(logits) > fed:  # the first row follows the prompt
+            self._take_text(Output(logits[:1], {}))
+            logits = logits[1:]
+        self.seq.read_choices(tree, fed - len(logits), logits)
 
     def _take_text(self, output: Output) -> None:
         seq, logits = self.seq, output.logits

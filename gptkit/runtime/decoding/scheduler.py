@@ -14,6 +14,11 @@ from gptkit.runtime.decoding.speculation.drafter import Room
 from gptkit.runtime.decoding.turns import Turns
 
 
+def like_with_like(seqs: Iterable[Sequence]) -> list[Sequence]:
+    """Prompts of like length pad little, and equal ones that run together are read once."""
+    return sorted(seqs, key=lambda seq: (seq.start, seq.ids))
+
+
 class Scheduler:
     """Steps all running sequences together. For one thread at a time.
 
@@ -88,6 +93,13 @@ class Scheduler:
             for seq in list(self._running):
                 self.remove(seq)
             raise
+
+    def finish(self, seqs: Iterable[Sequence]) -> None:
+        """Complete `seqs`. One that fails gets its `error`, and the others go on."""
+        for seq in like_with_like(seqs):
+            self.add(seq)
+        while self.busy:
+            self.step()
 
     def step(self) -> list[Sequence]:
         """Move sequences on by a token or more, or by a chunk of their prompts. Returns them."""

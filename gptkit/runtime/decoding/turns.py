@@ -18,7 +18,7 @@ class Turns:
     def take(self, batch: list[Running]) -> list[Running]:
         """`batch`, less those that must sit this step out."""
         prefills = [running for running in batch if running.unread > 1]
-        choosing = [running for running in batch if running.reads_choices]
+        choosing = [running for running in batch if running.may_feed_choices]
         trees = max(1, self._budget // MAX_TREE)  # for each request
         out = {running for running, place in _places(choosing).items() if place >= trees}
         if prefills:

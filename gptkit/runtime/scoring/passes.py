@@ -4,7 +4,7 @@ Spans go in batches of like length. Short ones that begin alike, as minimal pair
 read as a tree, one depth a pass, so that what they share is computed once.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -29,45 +29,63 @@ class Span(NamedTuple):
     changes: tuple[Change, ...] = ()
 
 
-# measure(logits, spans, position): `logits` [vocab] predict that position of each of the spans.
-Measure = Callable[[Array, list[Span], int], None]
+class Prediction(NamedTuple):
+    logits: Array  # [vocab]
+    spans: list[Span]  # which all begin alike
+    position: int  # in each of them, of the token that is predicted
 
 
-def read_spans(backend: Backend, spans: Iterable[Span], measure: Measure) -> None:
-    """Measure each scored token once. The spans are distinct tuples that fit the context."""
+class ScoringPass(NamedTuple):
+    """A pass that is yet to run. `scored` has the spans that each feed's logits are for."""
+
+    cache: Cache
+    feeds: list[Feed]
+    scored: list[list[Span]]
+
+    def run(self) -> Iterator[Prediction]:
+        outputs = self.cache.feed(self.feeds)
+        for feed, spans, output in zip(self.feeds, self.scored, outputs, strict=True):
+            first = feed.slot.length + 1 - feed.logits
+            for position, logits in enumerate(output.logits, first):
+                yield Prediction(logits, spans, position)
+
+
+def passes(backend: Backend, spans: Iterable[Span]) -> Iterator[ScoringPass]:
+    """They predict each scored token once. Run each before asking for the next.
+
+    The spans are distinct tuples that fit the context.
+    """
     logit_rows = max(1, LOGIT_BYTES // (4 * backend.config.vocab_size))
     left = dict.fromkeys(sorted(spans, key=lambda span: (span.ids, span.first)))
     if backend.on_cpu:  # elsewhere a pass costs far more than a token
         unedited = [span for span in left if not span.changes]
         for tree in filter(_saves_work, _neighbours(backend, unedited, logit_rows)):
-            _read_tree(backend.cache(), tree, measure)
+            yield from _tree_passes(backend.cache(), tree)
             for span in tree:
                 del left[span]
-    for batch in batches(left, lambda span: len(span.ids), min(_BATCH_TOKENS, logit_rows)):
-        _read_batch(backend.cache(), batch, measure, logit_rows)
+    yield from batched_passes(backend, left, logit_rows)
 
 
-def _read_batch(cache: Cache, batch: list[Span], measure: Measure, logit_rows: int) -> None:
-    """A last token predicts nothing, so it is not fed. A span too long to share goes in chunks."""
-    waiting = {cache.join(len(span.ids), span.changes, len(span.ids)): span for span in batch}
-    while waiting:
-        feeds = [_next_chunk(slot, span, logit_rows) for slot, span in waiting.items()]
-        _run_pass(cache, feeds, [[span] for span in waiting.values()], measure)
-        waiting = {slot: span for slot, span in waiting.items() if slot.length < len(span.ids) - 1}
+def batched_passes(
+    backend: Backend, spans: Iterable[Span], logit_rows: int
+) -> Iterator[ScoringPass]:
+    """The same with no trees, and so alike on any back end.
+
+    A last token predicts nothing, so it is not fed. A span too long to share a pass goes in chunks.
+    """
+    for batch in batches(spans, lambda span: len(span.ids), min(_BATCH_TOKENS, logit_rows)):
+        cache = backend.cache()
+        left = {cache.join(len(span.ids), span.changes, len(span.ids)): span for span in batch}
+        while left:
+            feeds = [_next_chunk(slot, span, logit_rows) for slot, span in left.items()]
+            yield ScoringPass(cache, feeds, [[span] for span in left.values()])
+            left = {slot: span for slot, span in left.items() if slot.length < len(span.ids) - 1}
 
 
 def _next_chunk(slot: Slot, span: Span, logit_rows: int) -> Feed:
     logits_from = max(slot.length, span.first - 1)
     end = min(len(span.ids) - 1, slot.length + CHUNK_TOKENS, logits_from + logit_rows)
     return Feed(slot, span.ids[slot.length : end], max(0, end - logits_from))
-
-
-def _run_pass(cache: Cache, feeds: list[Feed], scored: list[list[Span]], measure: Measure) -> None:
-    """`scored` has the spans that each feed's logits are for. The logits are freed on return."""
-    for feed, spans, output in zip(feeds, scored, cache.feed(feeds), strict=True):
-        first = feed.slot.length + 1 - feed.logits
-        for position, logits in enumerate(output.logits, first):
-            measure(logits, spans, position)
 
 
 def _neighbours(backend: Backend, spans: list[Span], logit_rows: int) -> Iterator[list[Span]]:
@@ -96,7 +114,7 @@ def _saves_work(tree: list[Span]) -> bool:
     return as_tree < in_batches
 
 
-def _read_tree(cache: Cache, tree: list[Span], measure: Measure) -> None:
+def _tree_passes(cache: Cache, tree: list[Span]) -> Iterator[ScoringPass]:
     """`tree` is sorted. A branch is a slot, with the spans that begin with its tokens."""
     limit = max(len(span.ids) for span in tree) - 1
     # With a slot for each leaf at first, the cache takes its whole size at once, and never moves.
@@ -108,7 +126,7 @@ def _read_tree(cache: Cache, tree: list[Span], measure: Measure) -> None:
         for slot, spans in branches.items():
             scored.append([span for span in spans if span.first <= depth + 1])
             feeds.append(Feed(slot, [spans[0].ids[depth]], 1 if scored[-1] else 0))
-        _run_pass(cache, feeds, scored, measure)
+        yield ScoringPass(cache, feeds, scored)
         while spare:
             cache.leave(spare.pop())
 

@@ -11,7 +11,7 @@ from gptkit.runtime.backends.protocol import Backend
 from gptkit.runtime.edits import Change, in_window
 from gptkit.runtime.hooks import check_hooks
 from gptkit.runtime.logits import check_finite, highest_first
-from gptkit.runtime.scoring.passes import Span, read_spans
+from gptkit.runtime.scoring.passes import ScoringPass, Span, passes
 from gptkit.runtime.scoring.windows import checked_stride, windows
 
 MAX_ALTERNATIVES = 100
@@ -88,13 +88,16 @@ class Scorer:
     def _read(self, spans: Iterable[Span]) -> dict[Span, Array]:
         scores = {span: np.zeros(len(span.ids) - span.first, self._record) for span in spans}
 
-        def measure(logits: Array, scored: list[Span], position: int) -> None:
-            records = self._measure(logits, [span.ids[position] for span in scored])
-            for span, record in zip(scored, records, strict=True):
-                scores[span][position - span.first] = record
+        def record(each: ScoringPass) -> None:
+            """A function, so that one pass's logits are freed before the next's are made."""
+            for logits, scored, position in each.run():
+                records = self._measure(logits, [span.ids[position] for span in scored])
+                for span, own in zip(scored, records, strict=True):
+                    scores[span][position - span.first] = own
 
         with np.errstate(divide="ignore", invalid="ignore"):  # what is not finite is left to show
-            read_spans(self._backend, scores, measure)
+            for each in passes(self._backend, scores):
+                record(each)
         return scores
 
     def _measure(self, logits: Array, tokens: list[int]) -> Array:

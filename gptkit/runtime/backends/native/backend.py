@@ -17,7 +17,7 @@ from gptkit.runtime.backends.protocol import BLOCK, Backend
 
 class NativeBackend(Backend):
     name = "native"
-    on_cpu = on_host = ragged = True
+    on_cpu = on_host = ragged = takes_trees = True
     chunk = PASS_ROWS
     free_rows, row_cost = 3, 0.2
 

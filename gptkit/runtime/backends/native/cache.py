@@ -99,8 +99,8 @@ class NativeCache(Cache):
         return RidgeRunner(self._model)
 
     def _job(self, feed: Feed) -> Job:
-        if feed.parents and all(parent == node - 1 for node, parent in enumerate(feed.parents)):
-            feed = feed._replace(parents=())  # it does not branch, and so may be of any length
+        if feed.parents and not feed.branches:
+            feed = feed._replace(parents=())  # a chain may be of any length
         self._check(feed)
         config, count = self._config, min(feed.logits, len(feed.tokens))
         memory = self._room(feed.slot, feed.slot.length + len(feed.tokens))
@@ -119,7 +119,7 @@ class NativeCache(Cache):
             depths: list[int] = []
             for parent in feed.parents:
                 depths.append(depths[parent] + 1 if parent >= 0 else 1)
-            depth = max(depths)
+            depth = feed.trunk + max(depths)
         known = min(feed.tokens) >= 0 and max(feed.tokens) < self._config.vocab_size
         fits = feed.slot.length + depth <= self._config.n_positions
         if not (known and fits and len(feed.parents) <= MAX_TREE and 0 <= feed.top <= MAX_TOP):
@@ -159,16 +159,17 @@ def _results_of(feed: Feed) -> _Results:
 
 
 def _passes(jobs: Sequence[Job]) -> Iterator[list[Chunk]]:
-    """A feed may be cut anywhere, unless it branches."""
+    """A feed may be cut anywhere but within its tree."""
     chunks: list[Chunk] = []
     room = PASS_ROWS
     for job in jobs:
         start, count = 0, len(job.feed.tokens)
         while start < count:
-            if room < (count if job.feed.parents else 1):
+            end = count if count - start <= room else min(start + room, job.feed.trunk)
+            if end == start:
                 yield chunks
                 chunks, room = [], PASS_ROWS
-            end = min(count, start + room)
+                continue
             chunks.append(Chunk(job, start, end))
             room -= end - start
             start = end

@@ -91,13 +91,12 @@ def _rows(chunk: Chunk) -> list[tuple[int, ...]]:
     """As C's `Row`: token, position, place, trunk, branch, cache and blocks."""
     job, start, end = chunk
     feed, (_, address, blocks) = job.feed, job.memory
-    trunk = feed.slot.length
-    if not feed.parents:
-        numbered = enumerate(feed.tokens[start:end], trunk + start)
-        return [(token, place, place, place, 1, address, blocks) for place, token in numbered]
-    rows: list[tuple[int, ...]] = []
+    chain = enumerate(feed.tokens[start : min(end, feed.trunk)], feed.slot.length + start)
+    rows: list[tuple[int, ...]] = [(token, at, at, at, 1, address, blocks) for at, token in chain]
+    trunk = feed.slot.length + feed.trunk
     branches: list[int] = []
-    for node, (token, parent) in enumerate(zip(feed.tokens, feed.parents, strict=True)):
+    for node, token in enumerate(feed.tokens[feed.trunk : end]):
+        parent = feed.parents[node]
         branch = 1 << node | (branches[parent] if parent >= 0 else 0)
         branches.append(branch)
         position = trunk + branch.bit_count() - 1

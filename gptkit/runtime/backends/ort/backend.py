@@ -39,6 +39,7 @@ class OrtBackend(Backend):
         self.sessions = Sessions(bundle, provider, threads, pack, twin)
         self.provider, self.name = provider, provider.name
         self.on_cpu, self.on_host = provider.name == "cpu", provider.device == "cpu"
+        self.takes_trees = self.on_cpu
         self.chunk = _CPU_CHUNK if self.on_cpu else _DEVICE_CHUNK
         if bundle.precision == "fp16" and not self.on_cpu:
             _check_attention_fits_fp16(bundle, threads)

@@ -133,6 +133,8 @@ class OrtCache(Cache):
         """Fused attention takes neighbours in one pass if all are new, or each has one token."""
         if self._places[first.slot] + 1 != self._places[second.slot]:
             return False
+        if first.branches != second.branches:  # a tree runs on another graph
+            return False
         if first.slot.length and second.slot.length:
             return len(first.tokens) == len(second.tokens) == 1
         return first.slot.length == second.slot.length

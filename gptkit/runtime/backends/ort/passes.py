@@ -42,14 +42,27 @@ class Passes:
         changes = [change for feed in feeds for change in feed.slot.changes]
         hooked = frozenset(change.name for change in changes if isinstance(change, Callback))
         edited = frozenset(change.name for change in changes) - hooked
-        form = Form.PORTABLE if sessions.form is Form.STATIC else sessions.form
+        # Fused attention takes no mask, which a tree needs.
+        needs_portable = sessions.form is Form.STATIC or any(feed.branches for feed in feeds)
+        form = Form.PORTABLE if needs_portable else sessions.form
         return Graph(form, sessions.twin, captured, edited, hooked)
 
 
 def _outline(feed: Feed) -> Hashable:
     """What a plan depends on."""
     changes = tuple((change.name, isinstance(change, Callback)) for change in feed.slot.changes)
-    return len(feed.tokens), feed.logits, tuple(feed.capture), changes
+    return len(feed.tokens), feed.logits, tuple(feed.capture), changes, feed.branches
+
+
+def _ancestors(feed: Feed) -> Array:
+    """[tokens, tokens]: whether a token is another, or follows it on their branch."""
+    count, trunk = len(feed.tokens), feed.trunk
+    seen = np.eye(count, dtype=bool)
+    seen[:, :trunk] = np.tri(count, trunk, dtype=bool)
+    for node, parent in enumerate(feed.parents):
+        if parent >= 0:
+            seen[trunk + node] |= seen[trunk + parent]
+    return seen
 
 
 class _Plan:
@@ -97,7 +110,7 @@ class _Plan:
     def run(self, feeds: Sequence[Feed]) -> list[Output]:
         config, sessions = self._config, self._sessions
         total = self._total[0] = self._fill(feeds)
-        varying = self._masks(total) if Tensor.CACHE_PLACES in self._read else {}
+        varying = self._masks(feeds, total) if Tensor.CACHE_PLACES in self._read else {}
         for name in self.graph.edited:
             varying |= taps.edit_inputs(sessions, name, feeds, self._width, total)
 
@@ -138,22 +151,28 @@ class _Plan:
         ends = [feed.slot.length + len(feed.tokens) for feed in feeds]
         for n, feed in enumerate(feeds):
             self._ids[n, : len(feed.tokens)] = feed.tokens
-            self._positions[n] = self._steps + feed.slot.length
+            self._positions[n] = feed.slot.length + self._steps
+            if feed.branches:
+                depths = _ancestors(feed).sum(1) - 1
+                self._positions[n, : len(depths)] = feed.slot.length + depths
             self._last[n] = ends[n] - 1
         if self._sessions.embedding:
             self._inputs[Tensor.EMBEDDED][:] = self._sessions.embedding(self._ids)
         return max(ends)
 
-    def _masks(self, total: int) -> dict[str, Array]:
+    def _masks(self, feeds: Sequence[Feed], total: int) -> dict[str, Array]:
         """Where the tokens stand, for attention in standard operators."""
         places = np.indices((self._count, self._config.n_kv_head, self._width))
-        places[2] = self._positions[:, None]
-        return {
-            Tensor.CACHE_PLACES: np.ascontiguousarray(np.moveaxis(places, 0, -1)),
-            **attention_biases(
-                self._config, self._positions, np.arange(total), self._sessions.dtype
-            ),
-        }
+        keys = np.tile(np.arange(total), (self._count, 1))  # the position of each place's token
+        rivals = np.zeros((self._count, self._width, total), bool)
+        for n, feed in enumerate(feeds):
+            start, count = feed.slot.length, len(feed.tokens)
+            places[2, n] += start
+            if feed.branches:
+                keys[n, start : start + count] = self._positions[n, :count]
+                rivals[n, :count, start : start + count] = ~_ancestors(feed)
+        biases = attention_biases(self._config, self._positions, keys, self._sessions.dtype, rivals)
+        return biases | {Tensor.CACHE_PLACES: np.ascontiguousarray(np.moveaxis(places, 0, -1))}
 
     def _run_stages(
         self, feeds: Sequence[Feed], inputs: dict[str, Array], outputs: dict[str, Array]

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from gptkit.bundle import Bundle
-from gptkit.graphs.spec import Graph
+from gptkit.graphs.spec import Form, Graph
 from gptkit.graphs.store import graph_bytes
 from gptkit.runtime import after_fork
 from gptkit.runtime.backends.ort.embedding import embedding_rows
@@ -15,6 +15,7 @@ from gptkit.runtime.backends.ort.session import Session
 
 # How many graphs with taps stay open: few, if each holds its own copy of the weights.
 _MOST_TAPPED, _MOST_TAPPED_COPIES = 12, 2
+_MOST_WEIGHTS_TO_PACK_TWICE = 200_000_000
 
 
 class Sessions:
@@ -54,9 +55,13 @@ class Sessions:
         return Session(write_rearrange(self.dtype), self.bundle, self.provider, 1)
 
     def _start(self, graph: Graph) -> list[Session]:
-        # A tapped graph reads the mapped file, so that it adds no second copy of the weights.
+        # A tapped graph reads the mapped file, so that it adds no second copy of the weights, and
+        # so does a large model's graph for trees.
+        for_trees = self.form is Form.FUSED and graph.form is Form.PORTABLE
+        large = self.config.weight_count > _MOST_WEIGHTS_TO_PACK_TWICE
+        mapped = bool(graph.tapped) or (for_trees and large)
         # Unpacked, though, int4 gets another kernel, with other results.
-        pack = self.bundle.precision == "int4" or (self._pack and not graph.tapped)
+        pack = self.bundle.precision == "int4" or (self._pack and not mapped)
         if graph.tapped:
             copies = pack or self.provider.name != "cpu" or self.bundle.precision == "fp16"
             most = _MOST_TAPPED_COPIES if copies else _MOST_TAPPED

@@ -56,7 +56,7 @@ def _run_chunk(storage: HostStorage, place: int, feed: Feed, start: int) -> list
     inputs = {
         Tensor.INPUT_IDS: ids,
         Tensor.POSITION_IDS: np.minimum(positions, capacity - 1)[None],
-        **attention_biases(config, positions[None], keys, np.float32),
+        **attention_biases(config, positions[None], keys[None], np.float32),
         **dict(zip(past, cache, strict=True)),
     }
     session = storage.sessions.of(Graph(Form.STATIC, tokens=size, capacity=capacity))

@@ -100,6 +100,15 @@ def test_a_tree_and_the_path_that_is_kept(backend, trunk, nodes):
     assert same_bits(fed(cache, slot, [1, 2]), alone(backend, [*ids, 1, 2])[-2:])
 
 
+@pytest.mark.parametrize("trunk", [1, 100, 254, 256, 290])  # a pass has 256 rows
+def test_a_tree_may_share_the_feed_of_its_trunk(backend, trunk):
+    cache, tokens = backend.cache(), text(4, 1)
+    feed = Feed(cache.join(CONTEXT), IDS[:trunk] + tokens, 5, parents=[-1, 0, -1, 2])
+    [output] = cache.feed([feed])
+    for logits, path in zip(output.logits, [[], [0], [0, 1], [2], [2, 3]], strict=True):
+        assert same_bits(logits, alone(backend, IDS[:trunk] + [tokens[n] for n in path])[-1])
+
+
 def test_rivals_may_outnumber_the_room_that_is_left(backend):
     cache, rivals = backend.cache(), text(MAX_TREE)
     slot = cache.join(CONTEXT)
