@@ -6,7 +6,7 @@ KERNELS := gptkit/runtime/backends/native/c
 # Installing compiles the kernels, so it is repeated when they change.
 INSTALLED := setup.cfg setup.py $(wildcard $(KERNELS)/*)
 
-.PHONY: demo test test-interop test-slow test-sanitizers lint docs browser clean
+.PHONY: demo test test-interop test-slow test-sanitizers lint docs lesson browser clean
 
 demo: .venv/base.stamp
 	$(BIN)/gptkit generate "The T in GPT stands for" -n 6
@@ -36,6 +36,10 @@ lint: .venv/dev.stamp
 # Writes docs/cli.md and docs/api.md from the help texts and docstrings.
 docs: .venv/base.stamp
 	$(BIN)/python docs/reference.py
+
+# Stores the outputs of examples/tour.ipynb in it.
+lesson: .venv/dev.stamp
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python docs/lesson.py
 
 # The tests of the HTML pages drive Chromium. Where it cannot be installed unasked, they skip.
 browser:

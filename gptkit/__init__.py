@@ -1,4 +1,4 @@
-"""Export GPT-2, Pythia or Llama to ONNX, generate from it fast, and look inside it."""
+"""Export GPT-2 and its relatives to ONNX, generate from them fast, and look inside them."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -103,5 +103,9 @@ class Result(ABC):
     def _repr_html_(self) -> str:
         return pages.notebook_cell(self._section())
 
+    def _repr_png_(self) -> bytes:
+        """For what shows no HTML, such as a notebook that is turned into a PDF."""
+        return self._png
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.origin.command}>"

@@ -33,6 +33,11 @@ Message = dict[str, str]
     show_default=True,
     help="The most tokens in a reply.",
 )
+@click.option(
+    "--thinking/--no-thinking",
+    default=None,
+    help="Whether a model such as Qwen3 reasons first. By default, as its template says.",
+)
 @shared.precision_option
 @shared.provider_option
 @shared.threads_option
@@ -42,6 +47,7 @@ def command(
     message: str | None,
     model: str,
     system: str | None,
+    thinking: bool | None,
     precision: str | None,
     provider: str,
     threads: int | None,
@@ -66,7 +72,7 @@ def command(
         model, precision=precision, provider=provider, threads=threads, speculate=not no_speculate
     )
     template_of(loaded.bundle)  # say that there is none before anything is typed
-    dialogue = _Dialogue(loaded, system, options, as_json)
+    dialogue = _Dialogue(loaded, system, thinking, options, as_json)
     if message not in (None, "-"):
         dialogue.answer(str(message))
     elif sys.stdin is None or not sys.stdin.isatty():
@@ -97,17 +103,22 @@ def _typed_lines() -> Iterator[str]:
 
 class _Dialogue:
     def __init__(
-        self, model: "Model", system: str | None, options: dict[str, Any], as_json: bool
+        self,
+        model: "Model",
+        system: str | None,
+        thinking: bool | None,
+        options: dict[str, Any],
+        as_json: bool,
     ) -> None:
         self._model, self._options, self._as_json = model, options, as_json
         self._system = [] if system is None else [{"role": "system", "content": system}]
+        self._thinking = thinking
         self._turns: list[Message] = []
 
     def answer(self, text: str) -> None:
         """Print the reply. The turn is kept only if it gets to its end."""
         turns = self._fitting([*self._turns, {"role": "user", "content": text}])
-        prompt = self._model.chat_prompt(self._system + turns)
-        pieces = self._model.stream(prompt, **self._options)
+        pieces = self._model.stream(self._prompt(turns), **self._options)
         if len(turns) <= len(self._turns):
             log.info("The context is full, so the oldest turns are left out.")
         for piece in pieces:
@@ -122,6 +133,9 @@ class _Dialogue:
         if not warned and done.finish_reason in ("length", "context"):
             log.info("The reply was cut off by %s.", CAUSES[done.finish_reason])
 
+    def _prompt(self, turns: list[Message]) -> str:
+        return self._model.chat_prompt(self._system + turns, enable_thinking=self._thinking)
+
     def _fitting(self, turns: list[Message]) -> list[Message]:
         """The latest turns, as many as leave room for a reply."""
         from gptkit.runtime.prompts import text_ids
@@ -129,7 +143,7 @@ class _Dialogue:
         model, context = self._model, self._model.config.n_positions
         room = context - min(self._options["max_new_tokens"], context // 4)
         while len(turns) > 1:
-            if len(text_ids(model.bundle, model.chat_prompt(self._system + turns))) <= room:
+            if len(text_ids(model.bundle, self._prompt(turns))) <= room:
                 break
             turns = turns[2:]
         return turns

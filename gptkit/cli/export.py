@@ -42,7 +42,7 @@ def command(
     force: bool,
     no_draft: bool,
 ) -> None:
-    """Write a GPT-2, GPT-NeoX (Pythia) or Llama model as a bundle of ONNX graphs.
+    """Write a GPT-2, GPT-Neo, GPT-NeoX (Pythia), Llama or Qwen model as a bundle of ONNX graphs.
 
     MODEL is a Hub name (by default openai-community/gpt2), a checkpoint or LoRA adapter folder,
     nanoGPT's ckpt.pt, or an fp32 bundle.

@@ -115,7 +115,7 @@ class _Notes(logging.Handler):
 @click.version_option(VERSION, prog_name="gptkit")
 @click.pass_context
 def main(ctx: click.Context) -> None:
-    """Export GPT-2, Pythia or Llama to ONNX, generate from it fast, and look inside it.
+    """Export GPT-2 and its relatives to ONNX, generate from them fast, and look inside them.
 
     \b
     Examples:

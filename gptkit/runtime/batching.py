@@ -7,7 +7,13 @@ from gptkit.architecture.config import Config
 
 Item = TypeVar("Item")
 
-BATCH_ROWS, BATCH_BYTES = 32, 256 << 20
+BATCH_ROWS = 32
+_LEAST_BATCH_BYTES = 256 << 20
+
+
+def batch_bytes(config: Config) -> int:
+    """The keys and values that a batch may hold. A larger model gets a byte for each weight."""
+    return max(_LEAST_BATCH_BYTES, config.weight_count)
 
 
 def cache_bytes(config: Config, tokens: int) -> int:

@@ -16,7 +16,10 @@ _END_OF_FINAL = "CONTINUE_FINAL_MESSAGE_TAG "  # as in transformers
 
 
 def render(
-    bundle: Bundle, messages: Sequence[Mapping[str, Any]], continue_final_message: bool = False
+    bundle: Bundle,
+    messages: Sequence[Mapping[str, Any]],
+    continue_final_message: bool = False,
+    enable_thinking: bool | None = None,
 ) -> ChatPrompt:
     """The prompt that ends where the assistant's reply begins, or where the last message ends."""
     source = template_of(bundle)
@@ -28,6 +31,8 @@ def render(
     if continue_final_message:
         marked[-1]["content"] += _END_OF_FINAL
     given = {"messages": marked, "add_generation_prompt": not continue_final_message}
+    if enable_thinking is not None:  # otherwise the template has its own default
+        given["enable_thinking"] = bool(enable_thinking)
     text = run_template(source, bundle.special_tokens | given | {"tools": None, "documents": None})
     parts = (_up_to_the_end(text) if continue_final_message else text).split(mark)
     return ChatPrompt("".join(parts), accumulate(map(len, parts[:-1])))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gptkit.base.arrays import Array
 from gptkit.runtime.backends.protocol import Backend, Feed, Output
-from gptkit.runtime.batching import BATCH_BYTES, BATCH_ROWS, batches, cache_bytes
+from gptkit.runtime.batching import BATCH_ROWS, batch_bytes, batches, cache_bytes
 from gptkit.runtime.edits import Change, in_window
 from gptkit.runtime.scoring.windows import windows
 
@@ -20,7 +20,7 @@ def read_prompts(
 
     `logits` counts from each row's end. `changes` is empty, or holds a list for each row.
     """
-    tokens = BATCH_BYTES // cache_bytes(backend.config, 1)
+    tokens = batch_bytes(backend.config) // cache_bytes(backend.config, 1)
     for batch in batches(range(len(rows)), lambda n: len(rows[n]), tokens, BATCH_ROWS):
         cache = backend.cache()
         slots = [cache.join(len(rows[n]), changes[n] if changes else ()) for n in batch]

@@ -22,7 +22,6 @@ from gptkit.graphs.spec import always_captured
 from gptkit.runtime import prompts as prompting
 from gptkit.runtime.backends.choice import choose
 from gptkit.runtime.backends.protocol import Backend
-from gptkit.runtime.batching import BATCH_BYTES
 from gptkit.runtime.cores import thread_count
 from gptkit.runtime.decoding.beams import Beam, search
 from gptkit.runtime.decoding.classification import Classification, classifying, overlap
@@ -282,19 +281,25 @@ class Model:
         messages: abc.Sequence[Mapping[str, Any]],
         *,
         continue_final_message: bool = False,
+        enable_thinking: bool | None = None,
         **options: Any,
     ) -> Completion:
         """The assistant's reply to `messages`, such as [{"role": "user", "content": "Hi"}].
 
-        With `continue_final_message`, it is the rest of the last message.
+        With `continue_final_message`, it is the rest of the last message. `enable_thinking` goes to
+        the template. With False, a model such as Qwen3 answers without reasoning first.
         """
         if options.get("max_new_tokens") is None:
             least = check_int("min_new_tokens", options.get("min_new_tokens") or 0, 0)
             options["max_new_tokens"] = max(MAX_REPLY_TOKENS, least)
-        return self.generate(self.chat_prompt(messages, continue_final_message), **options)
+        prompt = self.chat_prompt(messages, continue_final_message, enable_thinking)
+        return self.generate(prompt, **options)
 
     def chat_prompt(
-        self, messages: abc.Sequence[Mapping[str, Any]], continue_final_message: bool = False
+        self,
+        messages: abc.Sequence[Mapping[str, Any]],
+        continue_final_message: bool = False,
+        enable_thinking: bool | None = None,
     ) -> str:
         """The prompt that the model's template makes of `messages`, for `stream` or a batch.
 
@@ -303,7 +308,7 @@ class Model:
         """
         from gptkit.runtime.chat import render
 
-        return render(self.bundle, messages, continue_final_message)
+        return render(self.bundle, messages, continue_final_message, enable_thinking)
 
     def classify(
         self,
@@ -366,7 +371,7 @@ class Model:
             Sequence(text, ids, options.for_sample(k), self.bundle, score_prompt) for k in range(n)
         ]
 
-    def scheduler(self, budget: int = BATCH_BYTES, prefill: int | None = None) -> Scheduler:
+    def scheduler(self, budget: int | None = None, prefill: int | None = None) -> Scheduler:
         """Internal: a decoding loop that shares this model's prefix cache."""
         return Scheduler(self.backend, self._speculate, budget, self._prefixes, prefill)
 

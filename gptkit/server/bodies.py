@@ -195,11 +195,14 @@ class Message(Strict):
         return message if self.name is None else message | {"name": self.name}
 
 
+class TemplateOptions(Strict):
+    enable_thinking: bool | None = None
+
+
 class Chat(Generation):
     ignored: ClassVar = {*Generation.ignored, "parallel_tool_calls", "prediction"}
     ignored_values: ClassVar = {
         "modalities": [["text"]],
-        "reasoning_effort": ["none"],
         "functions": [[]],
         "function_call": ["none", "auto"],
     }
@@ -207,11 +210,17 @@ class Chat(Generation):
     messages: Listed[Message] = Field(min_length=1)
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None  # which vLLM's clients send with it
+    chat_template_kwargs: TemplateOptions = TemplateOptions()  # vLLM's name
+    reasoning_effort: Literal["none"] | None = None  # OpenAI's way to turn thinking off
     tools: Listed[Any] = Field([])
     tool_choice: Any = "auto"
     max_completion_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: TopCount = 0
+
+    @property
+    def enable_thinking(self) -> bool | None:
+        return False if self.reasoning_effort else self.chat_template_kwargs.enable_thinking
 
     @model_validator(mode="after")
     def _consistent(self) -> "Chat":

@@ -50,7 +50,7 @@ async def chat(service: Service, body: bodies.Chat, held: ExitStack) -> Response
 
     def render() -> Prompt:
         messages = [message.plain() for message in body.messages]
-        return model.chat_prompt(messages, body.continue_final_message)
+        return model.chat_prompt(messages, body.continue_final_message, body.enable_thinking)
 
     prompt = await service.alone(render)
     seqs = await _sequences(service, body, [prompt], MAX_REPLY_TOKENS, logprobs, echo=False)

@@ -199,3 +199,16 @@ def test_a_real_model_replies_as_in_transformers():
         ended = [tokenizer.eos_token_id] * (done.finish_reason == "eos")
         assert done.prompt_ids + done.token_ids + ended == expected
         messages.append({"role": "assistant", "content": done.text})
+
+
+@pytest.mark.parametrize("thinking", [None, True, False])
+def test_the_template_is_told_whether_to_think(with_template, cli, thinking):
+    template = TEMPLATE + "{{ enable_thinking if enable_thinking is defined else 'unsaid' }}"
+    model, tokenizer = with_template(template)
+    options = {} if thinking is None else {"enable_thinking": thinking}
+    messages = [{"role": "user", "content": "Hi"}]
+    expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True, **options)
+    assert model.chat(messages, max_new_tokens=1, **options).prompt_ids == expected["input_ids"]
+    flags = {None: [], True: ["--thinking"], False: ["--no-thinking"]}[thinking]
+    done = cli("chat", "Hi", "-m", model.bundle.folder, "-n", 1, "--json", *flags)
+    assert json.loads(done.stdout)["prompt_ids"] == expected["input_ids"]

@@ -14,26 +14,39 @@ def run_without_torch(name, gpt2_bundle, tmp_path):
     """All that it printed, and its studies' pages."""
     notebook = nbformat.read(EXAMPLES / name, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert not any(cell.outputs for cell in code), "Clear the notebook's outputs."
+    assert name == "tour.ipynb" or not any(cell.outputs for cell in code), "Clear the outputs."
     assert code[0].source.startswith("MODEL = ")
     code[0].source = f"MODEL = {str(gpt2_bundle)!r}; import sys; sys.modules['torch'] = None"
 
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
 
     outputs = [output for cell in code for output in cell.outputs]
-    printed = "".join(output.get("text") or output.data["text/plain"] for output in outputs)
-    assert "Warning" not in printed
+    assert "Warning" not in "".join(output.get("text", "") for output in outputs)
+    shown = (output for output in outputs if output.get("name") != "stderr")
+    printed = "".join(output.get("text") or output.data["text/plain"] for output in shown)
     views = [output for output in outputs if output.output_type == "execute_result"]
     pages = [view.data["text/html"] for view in views if "text/html" in view.data]
-    assert len(pages) == sum("analysis." in cell.source for cell in code)
+    assert len(pages) >= sum("analysis." in cell.source for cell in code)
     return printed, pages
 
 
-def test_the_tour(gpt2_bundle, tmp_path):
+def test_the_lesson_shows_what_it_has_stored(gpt2_bundle, tmp_path):
     printed, pages = run_without_torch("tour.ipynb", gpt2_bundle, tmp_path)
-    assert 'The T in GPT stands for "Truly Great Power".' in printed
-    assert "+1 I think this restaurant is a joke" in printed
-    assert len(pages) == 7
+    assert printed.count('The T in GPT stands for "Truly Great Power".') == 2
+    assert re.search(r"manatee +3 tokens +PC1 0\.989 +PC2 \+0\.1(49|50)", printed)
+    loan, river = map(int, re.findall(r"cheque to \w+: +(\d+)", printed))
+    assert loan < river and "Rare tokens have longer rows in W_U." in printed
+
+    cells = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4).cells
+    stored = [output for cell in cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in stored) == len(pages) == 6
+    for output in stored:
+        assert without_numbers(output.get("text", "")) in without_numbers(printed), "make lesson"
+
+
+def without_numbers(text):
+    """Their last digits may differ between machines."""
+    return re.sub(r"[\d█]+", "", text)
 
 
 def test_number_is_probed_removed_and_traced(gpt2_bundle, tmp_path):

@@ -4,13 +4,16 @@ import json
 import re
 import shutil
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
 import transformers
 
+import gptkit
 from benchmarks.browser import library_project
 from benchmarks.environments import OPTIMUM, ROOT, Environment
+from gptkit.base.defaults import DEFAULT_MODEL
 from tests import tiny
 from tests.interop.clients import SENTENCE, SENTENCE_IDS, output_lines
 
@@ -73,29 +76,48 @@ def test_genai_generates(gpt2_bundle):
     assert output_lines(GENAI.python(), "-c", code) == [SENTENCE]
 
 
-@pytest.fixture(scope="module")
-def sentences(real_family):
+each_loader = pytest.mark.parametrize(
+    "loader", ["ONNX Runtime and NumPy", "optimum", "transformers.js", "onnxruntime-genai"]
+)
+
+
+@cache
+def sentences(checkpoint):
     """What transformers makes of the recipes' two prompts."""
-    name, _ = real_family
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype="float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
     prompts = (
         tokenizer(text, return_tensors="pt") for text in ("The T in GPT stands for", "Hello")
     )
     return [tokenizer.decode(model.generate(**ids, max_new_tokens=6)[0]) for ids in prompts]
 
 
-@pytest.mark.parametrize(
-    "loader", ["ONNX Runtime and NumPy", "optimum", "transformers.js", "onnxruntime-genai"]
-)
-def test_each_loader_runs_the_other_families(real_family, sentences, loader):
-    code = recipe(loader, real_family[1])
+def check_recipe(loader, checkpoint, bundle):
+    code = recipe(loader, bundle)
     if loader == "transformers.js":
         lines = run_node(code)
     else:
         environment = {"optimum": OPTIMUM, "onnxruntime-genai": GENAI}.get(loader)
         lines = output_lines(environment.python() if environment else sys.executable, "-c", code)
-    assert (
-        lines
-        == "".join(f"{text}\n" for text in sentences[: 1 + (loader == "optimum")]).splitlines()
-    )
+    expected = sentences(checkpoint)[: 1 + (loader == "optimum")]
+    assert lines == "".join(f"{text}\n" for text in expected).splitlines()
+
+
+@each_loader
+def test_each_loader_runs_the_other_families(real_family, loader):
+    check_recipe(loader, *real_family)
+
+
+@pytest.fixture(scope="module", params=["qwen2", "qwen3"])
+def qwen(request, tmp_path_factory):
+    """Random weights, with GPT-2's vocabulary under Qwen's rules."""
+    folder = tmp_path_factory.mktemp("qwen") / "checkpoint"
+    ends = {"bos_token_id": 50256, "eos_token_id": 50256}
+    tiny.make_model(family=request.param, vocab_size=50257, **ends).save_pretrained(folder)
+    transformers.Qwen2Tokenizer.from_pretrained(DEFAULT_MODEL).save_pretrained(folder)
+    return folder, gptkit.export_model(folder, folder.with_name("bundle"))
+
+
+@each_loader
+def test_each_loader_runs_qwen(qwen, loader):
+    check_recipe(loader, *qwen)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.interop
 @pytest.mark.parametrize(
     ("precision", "settings"),
     [(precision, {"n_embd": 128}) for precision in PRECISIONS]
-    + [("fp32", {"family": family}) for family in ("gpt_neox", "llama")],
+    + [("fp32", {"family": family}) for family in ("gpt_neox", "llama", "gpt_neo", "qwen3")],
 )
 def test_each_precision_and_family_runs_on_its_cpu(make_tiny, precision, settings):
     tiny = make_tiny(precision, **settings)

@@ -23,6 +23,7 @@ PATIENCE = 45  # seconds; only a failing test waits that long
 TEMPLATE = (
     "{% for m in messages %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
     "{% if add_generation_prompt %}<assistant>{% endif %}"
+    "{% if enable_thinking is false %}Done.{% endif %}"
 )
 
 

@@ -273,6 +273,14 @@ def test_a_message_stays_text_and_the_last_can_be_continued(client, model):
     assert answer["choices"][0]["message"]["content"] == model.generate(ids, max_new_tokens=8).text
 
 
+@pytest.mark.parametrize(
+    "options", [{"chat_template_kwargs": {"enable_thinking": False}}, {"reasoning_effort": "none"}]
+)
+def test_thinking_can_be_turned_off(client, options):
+    plain, told = (client.ok(CHAT, messages=MESSAGES, max_tokens=1, **x) for x in ({}, options))
+    assert told["usage"]["prompt_tokens"] - plain["usage"]["prompt_tokens"] == len("Done.")
+
+
 def test_a_model_without_a_template_says_so(tiny):
     with serving(tiny.model) as client:
         assert "template" in client.send(CHAT, {"messages": MESSAGES}).error(400)["message"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from gptkit.runtime.backends.protocol import Backend
-from gptkit.runtime.batching import BATCH_BYTES, BATCH_ROWS
+from gptkit.runtime.batching import BATCH_ROWS, batch_bytes
 from gptkit.runtime.decoding.admission import Admission
 from gptkit.runtime.decoding.prefix_cache import PrefixCache
 from gptkit.runtime.decoding.reuse import Reuse
@@ -29,7 +29,7 @@ class Scheduler:
         self,
         backend: Backend,
         speculate: bool = False,
-        budget: int = BATCH_BYTES,
+        budget: int | None = None,
         prefixes: PrefixCache | None = None,
         prefill: int | None = None,
     ) -> None:
@@ -43,7 +43,7 @@ class Scheduler:
         self._chunk = min(backend.chunk, prefill or backend.chunk)
         self._cache = backend.cache()
         self._reuse = Reuse(backend, self._cache, prefixes)
-        self._admission = Admission(partial(_fits, backend, budget))
+        self._admission = Admission(partial(_fits, backend, budget or batch_bytes(backend.config)))
         self._starting: list[Sequence] = []  # admitted, but another is reading their prompt
         self._running: dict[Sequence, Running] = {}
 

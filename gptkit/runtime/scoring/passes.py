@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gptkit.base.arrays import Array
 from gptkit.runtime.backends.protocol import Backend, Cache, Feed, Slot
-from gptkit.runtime.batching import BATCH_BYTES, batches, cache_bytes
+from gptkit.runtime.batching import batch_bytes, batches, cache_bytes
 from gptkit.runtime.edits import Change
 
 LOGIT_BYTES = 128 << 20  # of one pass
@@ -90,7 +90,7 @@ def _next_chunk(slot: Slot, span: Span, logit_rows: int) -> Feed:
 
 def _neighbours(backend: Backend, spans: list[Span], logit_rows: int) -> Iterator[list[Span]]:
     """Runs of the short `spans`, each as long as the cache and one pass's logits may hold."""
-    cache_tokens = BATCH_BYTES // cache_bytes(backend.config, 1)
+    cache_tokens = batch_bytes(backend.config) // cache_bytes(backend.config, 1)
     run: list[Span] = []
     depth = 0
     for span in spans:

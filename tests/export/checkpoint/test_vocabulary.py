@@ -54,6 +54,19 @@ def test_each_layout_gives_the_ids_of_transformers(bare, stock, files, settings)
     assert ids_of(bare) == expected_ids(bare)
 
 
+@pytest.mark.parametrize("family", ["qwen2", "qwen3"])
+@pytest.mark.parametrize("files", ["the pair", "saved again"])
+def test_qwen_splits_words_by_its_own_rules(tmp_path, stock, family, files):
+    tiny.make_model(family=family, vocab_size=50304, eos_token_id=50256).save_pretrained(tmp_path)
+    for name in PAIR:
+        shutil.copy(stock[name], tmp_path / name)
+    if files == "saved again":
+        transformers.AutoTokenizer.from_pretrained(tmp_path).save_pretrained(tmp_path)
+    text = TEXT + " IT'S 2024, cafe\u0301.\n\n(x)"
+    gpt2 = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL).encode(text)
+    assert ids_of(tmp_path, text) == expected_ids(tmp_path, text) != gpt2
+
+
 @pytest.mark.parametrize("version", ["4.30", "4.46"])
 def test_added_tokens_as_transformers_4_saved_them(bare, stock, version):
     for name in PAIR:
