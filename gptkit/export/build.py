@@ -104,7 +104,7 @@ def _ridge(checkpoint: Checkpoint, backend: Backend, text: _Samples) -> Tensors:
 
 def _quantised(checkpoint: Checkpoint, samples: Array, recipe: Recipe) -> Tensors:
     tokens = samples.ravel()
-    # Joined to fill the context: the last positions have inputs of their own, which would clip.
+    # Joined to fill the context: the last positions have inputs of their own.
     length = min(checkpoint.config.n_positions, len(tokens))
     windows = tokens[: len(tokens) // length * length].reshape(-1, length)
     return quantised_tensors(checkpoint.config, checkpoint.weights, recipe, windows)

@@ -15,7 +15,7 @@ from gptkit.export.floats import Tensors, mean_row
 from gptkit.export.rounding import error_feedback, round_int4, round_int8
 
 _HEAD_COLUMNS = 4096  # rounded at a time, to bound memory
-_CLIPPED = 1e-5  # the share of inputs that may be clipped, to round the rest more finely
+_OUTLYING = 1e-5  # the share of a folded norm's outputs that may lie beyond -1 to 1
 _LEAST_TIED_CHANNEL = 0.5
 _SPIKE, _MOST_SPIKES = 6, 16  # times a usual token's highest neuron; in one layer
 
@@ -146,7 +146,7 @@ class _InputChange:
         spread = np.sqrt(_above_zero(input_size) / weight_size)
         self.spread = np.maximum(spread, least * (spread * weight_size).mean() / weight_size)
         later, first = np.abs(self.apply(later)), np.abs(self.apply(first))
-        self.spread *= max(np.quantile(later, 1 - _CLIPPED), first.max()) or 1
+        self.spread *= max(np.quantile(later, 1 - _OUTLYING), first.max()) or 1
 
     def apply(self, x: Array) -> Array:
         mixed: Array = (x / self.spread).reshape(-1, len(self._mixer)) @ self._mixer

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gptkit.architecture.activations import FINAL
 from gptkit.bundle.integers import mixer
 from gptkit.bundle.layout import HEAD, HEAD_INPUT, MEAN_ROW
 from gptkit.graphs.builder import MICROSOFT, Shape, Value
@@ -46,39 +45,16 @@ class IntegerKernels(FloatKernels):
     def _rounded_linear(self, name: str, x: Value, bias: bool) -> Value:
         offset = self.g.weight(f"{name}.bias") if bias else ""
         layer = self.config.linears[name]
-        inputs = layer.inputs
         if layer.mixed and not self._has_blocks(name):
-            x = self._mix(x, inputs, 0, 0)
-        # After a norm a fixed scale will do. Attention still takes each row's own, which is finer:
-        # sharp heads magnify the rounding of queries and keys.
-        if self._has_blocks(name):
-            return self._product(name, x, offset, inputs)
-        if name.endswith("mlp.c_fc"):
-            norm_output = f"blocks.{name.split('.')[1]}.ln2.hook_out"
-            return self._after_norm(norm_output, name, x, offset, inputs)
-        return self._scaled_product(name, x, self._reach(x), offset, inputs)
-
-    def _after_norm(self, activation: str, name: str, x: Value, bias: Value, inputs: int) -> Value:
-        """x lies from -1 to 1, unless the norm's output was edited. No edit may be clipped."""
-        if activation not in self.graph.changed:
-            return self._product(name, x, bias, inputs)
-        reach = self.g.op("Max", self._reach(x), self.g.constant(1, np.float32))
-        return self._scaled_product(name, x, reach, bias, inputs)
-
-    def _reach(self, x: Value) -> Value:
-        return self.g.op("ReduceMax", self.g.op("Abs", x), self.g.constant([-1]))
-
-    def _scaled_product(self, name: str, x: Value, reach: Value, bias: Value, inputs: int) -> Value:
-        g = self.g
-        product = g.op("Mul", self._product(name, g.op("Div", x, reach), "", inputs), reach)
-        return g.op("Add", product, bias) if bias else product
+            x = self._mix(x, layer.inputs, 0, 0)
+        return self._product(name, x, offset, layer.inputs)
 
     def head(self, x: Value, flat: bool) -> Value:
         g, config = self.g, self.config
         centred = g.op("Sub", x, g.weight(f"{HEAD_INPUT}.mean"))
         even = g.op("Div", centred, g.weight(f"{HEAD_INPUT}.spread"))
         even = self._mix(even, config.n_embd, *[0] * (1 if flat else 2))
-        logits = self._after_norm(FINAL, HEAD, even, g.weight(f"{HEAD}.bias"), config.n_embd)
+        logits = self._product(HEAD, even, g.weight(f"{HEAD}.bias"), config.n_embd)
         logits = self._add_mean_logit(logits, x)
         return self._rescore(logits, x) if self.graph.twin else logits
 
@@ -101,15 +77,17 @@ class IntegerKernels(FloatKernels):
         return f"{name}.zero" in self.g.stored
 
     def _product(self, name: str, x: Value, bias: Value, inputs: int) -> Value:
-        """Round x to bytes, and multiply. Without blocks, x must lie from -1 to 1."""
+        """Round each row of x to bytes, by a scale of its own, and multiply."""
         g = self.g
         if self._has_blocks(name):
             return self._int4_product(name, x, bias, inputs)
+        reach = g.op("ReduceMax", g.op("Abs", x), g.constant([-1]))
         step, zero = g.constant(1 / 127, np.float32), g.constant(128, np.uint8)
-        codes = g.op("QuantizeLinear", x, step, zero)
+        codes = g.op("QuantizeLinear", g.op("Div", x, reach), step, zero)
         weight, scale = g.weight(f"{name}.weight"), g.weight(f"{name}.scale")
-        given = (codes, weight, step, scale, zero, "", bias)
-        return g.op("MatMulIntegerToFloat", *given, domain=MICROSOFT)
+        product = g.op("MatMulIntegerToFloat", codes, weight, step, scale, zero, domain=MICROSOFT)
+        product = g.op("Mul", product, reach)
+        return g.op("Add", product, bias) if bias else product
 
     def _int4_product(self, name: str, x: Value, bias: Value, inputs: int) -> Value:
         g = self.g

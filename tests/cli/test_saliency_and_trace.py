@@ -40,7 +40,7 @@ def test_a_terminal_gets_the_text_shaded_and_harmless(tiny, capsys, monkeypatch)
     result = analysis.saliency("[red]\x1b[2J", tiny.model)
     _print_shaded(result)
     printed = capsys.readouterr().out
-    strongest = "75;63;191" if max(result.scores, key=abs) > 0 else "224;123;0"
+    strongest = "150;140;245" if max(result.scores, key=abs) > 0 else "240;150;40"
     assert f"48;2;{strongest}m" in printed and r"\x1b" in printed and "\x1b[2J" not in printed
 
 

@@ -35,7 +35,7 @@ def decode(graph, rows, masks):
     return np.concatenate(logits, 1), np.concatenate(states, 2)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "qwen2"])  # as Llama's
 @pytest.mark.parametrize("precision", EXPECTED)
 def test_a_padded_batch_follows_transformers_through_the_cache(make_tiny, precision, family):
     made = make_tiny(precision, family=family, tie_word_embeddings=family != "gpt_neox")

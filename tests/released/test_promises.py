@@ -23,7 +23,8 @@ ERROR = {"fp32": 1e-5, "fp16": 3e-3, "int8": 0.02, "int4": 0.02}
 
 FLOATS = [(program, name) for program in (format_1, format_2) for name in ("fp32", "fp16")]
 INTEGERS_1 = [(format_1, name) for name in ("int8", "int4")]
-INTEGERS_2 = [(format_2, name) for name in ("int8", "int4", "llama-int8")]
+INT8_2, INT4_2 = [(format_2, "int8"), (format_2, "llama-int8")], [(format_2, "int4")]
+INTEGERS_2 = INT8_2 + INT4_2
 ALL = FLOATS + INTEGERS_1 + INTEGERS_2
 
 each_release = pytest.mark.parametrize("program", [format_1, format_2], ids=["1", "2"])
@@ -47,7 +48,7 @@ def recorded(program, key):
 
 
 @pytest.mark.parametrize(
-    ("program", "name", "provider"), on("auto", FLOATS) + on("cpu", FLOATS + INTEGERS_2)
+    ("program", "name", "provider"), on("auto", FLOATS) + on("cpu", FLOATS + INT4_2)
 )
 def test_a_bundle_gives_the_results_that_it_gave(program, name, provider):
     model = gptkit.load(program.FILES / name, provider=provider)
@@ -74,11 +75,13 @@ def errors_now_over_then(program, name, provider):
         }
 
 
-@pytest.mark.parametrize(("program", "name", "provider"), on("cpu", INTEGERS_1))
+@pytest.mark.parametrize(("program", "name", "provider"), on("cpu", INTEGERS_1 + INT8_2))
 def test_a_bundle_that_is_rounded_anew_stays_as_close_to_fp32(program, name, provider):
-    """The integers of format 1 are kept, but their inputs are rounded as those of format 2 are."""
+    """Their integers are kept, but each row of the inputs is now rounded by a scale of its own."""
     ratios = errors_now_over_then(program, name, provider)
     assert max(ratios.values()) < 1.25, ratios
+    if name.endswith("int8"):  # on the whole, that is closer
+        assert np.log(list(ratios.values())).mean() < 0, ratios
 
 
 @pytest.mark.parametrize(("program", "name", "provider"), on("native", INTEGERS_1 + INTEGERS_2))

@@ -19,7 +19,7 @@ def test_each_part_is_what_it_adds_through_a_frozen_norm(each_family):
     norm = getattr(reference.base_model, MODULES[model.config.model_type].split()[2])
 
     def centred(x):
-        return x if model.config.model_type == "llama" else x - x.mean(-1, keepdim=True)
+        return x if hasattr(reference.config, "rms_norm_eps") else x - x.mean(-1, keepdim=True)
 
     for n, (ids, _, difference) in enumerate(encoded(model)):
         logits, outputs, inputs = run_by_edges(reference, ids)
@@ -47,7 +47,7 @@ def test_a_probability_is_split_by_integrated_gradients(each_family):
         with torch.no_grad():
             logits, outputs, inputs = run_by_edges(reference, ids)
             states = torch.stack([inputs["logits", ""], *outputs.values()])[:, -1]
-            if model.config.model_type != "llama":
+            if not hasattr(reference.config, "rms_norm_eps"):
                 states = states - states.mean(-1, keepdim=True)
             written = head(states[1:] / states[0].square().mean().sqrt() * norm.weight)
         path = (((torch.arange(steps) + 0.5) / steps)[:, None] * logits[-1]).requires_grad_()

@@ -13,7 +13,7 @@ from gptkit.analysis.measure.edges import EdgeGraph
 from tests.edges import CLEAN, CORRUPTED, SETS, TOKENS, encoded, encoded_with_sets, run_by_edges
 
 # 3 blocks of 4 heads. In a parallel block, the MLP does not read its own block's heads.
-EDGES = {"gpt2": 262, "gpt_neox": 250, "llama": 262}
+EDGES = {"gpt2": 262, "gpt_neox": 250, "llama": 262, "gpt_neo": 262, "qwen3": 262}
 each_metric = pytest.mark.parametrize(
     ("tokens", "encode"), [(TOKENS, encoded), (SETS, encoded_with_sets)], ids=["logits", "sets"]
 )

@@ -62,7 +62,7 @@ def test_a_tapped_tip_fits_the_screen_and_closes_in_four_ways(visit, lens):
     for close in (
         target.tap,
         shown.tap,
-        page.get_by_text("in full").tap,
+        page.get_by_text("Layer 3 in full").tap,
         lambda: page.evaluate("scrollBy(0, -20)"),
     ):
         target.scroll_into_view_if_needed()

@@ -240,8 +240,8 @@ def test_a_classifier_is_advised_only_what_works(tmp_path, family):
     tiny.save(transformers.AutoModelForSequenceClassification.from_pretrained(base), folder)
     if not reference.config.tie_word_embeddings:
         return assert_refused(folder, "score.weight. It also lacks lm_head.weight")
-    assert_refused(folder, "score.weight.*load the model as a GPT2LMHeadModel")
-    again = transformers.GPT2LMHeadModel.from_pretrained(folder)
+    assert_refused(folder, f"score.weight.*load the model as a {type(reference).__name__}")
+    again = type(reference).from_pretrained(folder)
     assert_matches(tiny.save(again, tmp_path / "again"), reference)
 
 
