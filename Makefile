@@ -13,7 +13,7 @@ demo: .venv/base.stamp
 	$(BIN)/gptkit analyze pca
 
 test: .venv/dev.stamp browser
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Each loader and provider gets an environment of its own, under .envs/.
 test-interop: .venv/dev.stamp
@@ -43,8 +43,9 @@ lesson: .venv/dev.stamp
 
 # The tests of the HTML pages drive Chromium. Where it cannot be installed unasked, they skip.
 browser:
-	@if ! command -v chromium >/dev/null && command -v apt-get >/dev/null && [ "$$(id -u)" = 0 ]; then \
-		apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium >/dev/null; \
+	@if ! command -v chromium-headless-shell >/dev/null && ! command -v chromium >/dev/null \
+		&& command -v apt-get >/dev/null && [ "$$(id -u)" = 0 ]; then \
+		apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium-headless-shell >/dev/null; \
 	fi
 
 $(BIN)/python:

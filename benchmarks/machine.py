@@ -47,5 +47,7 @@ def disturbance(checks: list[float]) -> list[str]:
 
 
 def chromium() -> str | None:
-    names = os.environ.get("GPTKIT_TEST_CHROMIUM", ""), "chromium", "chromium-browser"
+    """The headless shell opens a page in under half the time."""
+    usual = "chromium-headless-shell", "chromium", "chromium-browser"
+    names = os.environ.get("GPTKIT_TEST_CHROMIUM", ""), *usual
     return next(filter(None, map(shutil.which, names)), None)

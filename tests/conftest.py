@@ -1,5 +1,6 @@
 """Models that tests share. Each is made once, on first use."""
 
+import gc
 import os
 from dataclasses import dataclass
 from functools import cache
@@ -22,6 +23,16 @@ def pytest_configure():
     if WORKER and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, [cores[int(WORKER[2:]) % len(cores)]])
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left to finish one alone."""
+    longest = "test_precisions.py", "test_notebooks.py", "test_page.py"
+    items.sort(key=lambda item: item.path.name not in longest)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all of torch and transformers
 
 
 def _missing(reason):

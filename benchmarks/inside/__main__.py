@@ -45,7 +45,7 @@ HOOKED = CLEAN, 64, "blocks.6.hook_resid_pre", DIRECTION.tolist()
 
 
 @dataclass(frozen=True)
-class Job:
+class TimedJob:
     title: str
     method: str
     arguments: tuple
@@ -57,29 +57,31 @@ class Job:
 
 
 JOBS = {
-    "start": Job("Process start to first states", "states", (IDS[:16],), 3, 0.25, fresh=True),
-    "states": Job("All states of 128 tokens", "states", (IDS,), 9, 0.4),
-    "states-only": Job("The same, against `stop_at_layer`", "states_only", (IDS,), 9),
-    "states-logits": Job("The same, both with all logits", "states_and_logits", (IDS,), 9),
-    "capture": Job("Every block's z, pattern and MLP", "capture", (IDS, CAPTURED), 9, 0.6),
-    "capture-only": Job("The same, against `stop_at_layer`", "capture_only", (IDS, CAPTURED), 9),
-    "capture-logits": Job(
+    "start": TimedJob("Process start to first states", "states", (IDS[:16],), 3, 0.25, fresh=True),
+    "states": TimedJob("All states of 128 tokens", "states", (IDS,), 9, 0.4),
+    "states-only": TimedJob("The same, against `stop_at_layer`", "states_only", (IDS,), 9),
+    "states-logits": TimedJob("The same, both with all logits", "states_and_logits", (IDS,), 9),
+    "capture": TimedJob("Every block's z, pattern and MLP", "capture", (IDS, CAPTURED), 9, 0.6),
+    "capture-only": TimedJob(
+        "The same, against `stop_at_layer`", "capture_only", (IDS, CAPTURED), 9
+    ),
+    "capture-logits": TimedJob(
         "The same, both with all logits", "capture_and_logits", (IDS, CAPTURED), 9, 0.6
     ),
-    "patch": Job("Patching sweep", "patch", (CLEAN, LATE, " Mary", " John"), 1, 0.25),
-    "patch-early": Job(
+    "patch": TimedJob("Patching sweep", "patch", (CLEAN, LATE, " Mary", " John"), 1, 0.25),
+    "patch-early": TimedJob(
         "The same, first token changed", "patch", (CLEAN, EARLY, " Mary", " John"), 1, 0.25
     ),
-    "heads": Job(
+    "heads": TimedJob(
         "144 heads, eight pairs", "heads", (ioi.CLEAN, ioi.CORRUPTED, ioi.TOKENS), 1, 0.25
     ),
-    "heads-early": Job(
+    "heads-early": TimedJob(
         "The same, first word changed", "heads", (ioi.CLEAN, EARLY_PAIRS, ioi.TOKENS), 1
     ),
-    "lens": Job("Logit lens, 14 tokens", "lens", (CLEAN,), 3),
-    "hook": Job("64 new tokens with a hook", "hooked", HOOKED, 5, 0.5),
+    "lens": TimedJob("Logit lens, 14 tokens", "lens", (CLEAN,), 3),
+    "hook": TimedJob("64 new tokens with a hook", "hooked", HOOKED, 5, 0.5),
     # int8 may write another text, so only the prompt's values are compared.
-    "hook-int8": Job(
+    "hook-int8": TimedJob(
         "The same, gptkit in int8", "hooked_int8", HOOKED, 5, 0.25, tolerance=0.1, compared=13
     ),
 }
@@ -97,8 +99,10 @@ def starters(model, int8_model, threads):
     ours = {"bundle": bundle, "int8": int8, "threads": threads}
     theirs = {"checkpoint": DEFAULT_MODEL, "threads": threads}
     return (
-        lambda: Worker(f"{__package__}.with_gptkit:Jobs", ours, variables=variables),
-        lambda: Worker(f"{__package__}.with_transformer_lens:Jobs", theirs, python, variables),
+        lambda: Worker(f"{__package__}.with_gptkit:GptkitJobs", ours, variables=variables),
+        lambda: Worker(
+            f"{__package__}.with_transformer_lens:TransformerLensJobs", theirs, python, variables
+        ),
     )
 
 

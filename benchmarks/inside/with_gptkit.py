@@ -7,7 +7,7 @@ import numpy as np
 import gptkit
 
 
-class Jobs:
+class GptkitJobs:
     def __init__(self, bundle, int8, threads):
         self.model = gptkit.load(bundle, provider="cpu", threads=threads)
         self._int8, self._threads = int8, threads

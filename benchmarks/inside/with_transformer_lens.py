@@ -6,7 +6,7 @@ from transformer_lens import TransformerBridge, patching
 from transformer_lens.tools.analysis.logit_lens import logit_lens
 
 
-class Jobs:
+class TransformerLensJobs:
     def __init__(self, checkpoint, threads):
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)

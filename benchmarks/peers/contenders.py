@@ -26,7 +26,7 @@ LLAMA_CPP = Environment(
 
 
 @dataclass(frozen=True)
-class Family:
+class Package:
     subject: str  # module:Class
     package: str
     environment: Environment | None = None  # None is the running Python
@@ -37,11 +37,11 @@ class Family:
 
 _ENGINES = "benchmarks.peers.engines"
 FAMILIES = {
-    "transformers": Family(f"{_ENGINES}.hugging_face:Transformers", "transformers"),
-    "optimum": Family(f"{_ENGINES}.hugging_face:Optimum", "optimum-onnx", OPTIMUM),
-    "CTranslate2": Family(f"{_ENGINES}.ctranslate:CTranslate2", "ctranslate2", CTRANSLATE2),
-    "llama.cpp": Family(f"{_ENGINES}.llama:Llama", "llama-cpp-python", LLAMA_CPP),
-    "gptkit": Family(f"{_ENGINES}.ours:Gptkit", "gptkit"),
+    "transformers": Package(f"{_ENGINES}.hugging_face:Transformers", "transformers"),
+    "optimum": Package(f"{_ENGINES}.hugging_face:Optimum", "optimum-onnx", OPTIMUM),
+    "CTranslate2": Package(f"{_ENGINES}.ctranslate:CTranslate2", "ctranslate2", CTRANSLATE2),
+    "llama.cpp": Package(f"{_ENGINES}.llama:Llama", "llama-cpp-python", LLAMA_CPP),
+    "gptkit": Package(f"{_ENGINES}.ours:Gptkit", "gptkit"),
 }
 
 

@@ -4,7 +4,7 @@ from benchmarks.machine import disturbance
 from benchmarks.markdown import table
 from benchmarks.peers.contenders import CONTENDERS
 from benchmarks.peers.results import Results
-from benchmarks.peers.targets import Target, check_targets
+from benchmarks.peers.targets import Goal, check_targets
 from gptkit.bench.spread import Spread
 
 _MAIN_COLUMNS = {
@@ -57,7 +57,7 @@ def _figures(results: Results, columns: dict[str, str]) -> str:
     )
 
 
-def _targets(targets: list[Target]) -> str:
+def _targets(targets: list[Goal]) -> str:
     rows = [
         [each.what, each.bound, each.measured, each.verdict] for each in targets if each.measured
     ]

@@ -13,7 +13,7 @@ from benchmarks.peers.contenders import CONTENDERS
 from benchmarks.peers.models import Models, run
 from benchmarks.peers.results import Results
 from benchmarks.peers.texts import Texts
-from benchmarks.peers.works import DECODE_TOKENS, PREFILL_TOKENS, WORKS, Trial, Work, cold_start
+from benchmarks.peers.works import DECODE_TOKENS, PREFILL_TOKENS, WORKS, Trial, Workload, cold_start
 from gptkit.base.progress import log
 from gptkit.bench.worker import Worker
 from gptkit.bundle import Bundle
@@ -42,7 +42,7 @@ def run_rounds(
     with ExitStack() as stack:
         workers: dict[tuple[str, int], Worker] = {}
 
-        def trial(name: str, work: Work, turn: int, most_tokens: int = DECODE_TOKENS) -> Trial:
+        def trial(name: str, work: Workload, turn: int, most_tokens: int = DECODE_TOKENS) -> Trial:
             threads = 1 if work.one_thread else results.threads
             start = partial(models.start, CONTENDERS[name], threads)
             if (name, threads) not in workers:

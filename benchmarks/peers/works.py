@@ -72,7 +72,7 @@ def cold_start(trial: Trial) -> Outcome:
 
 
 @dataclass(frozen=True)
-class Work:
+class Workload:
     group: str  # its name on the command line
     measure: Callable[[Trial], Outcome]
     takes: Callable[[Contender], bool]
@@ -98,19 +98,19 @@ def _scales(contender: Contender) -> bool:
 
 
 WORKS = {
-    "sampled": Work("sampled", sample, lambda _: True, varied=True),
-    "decode": Work("decode", decode, lambda _: True, varied=True),
-    "hidden": Work(
+    "sampled": Workload("sampled", sample, lambda _: True, varied=True),
+    "decode": Workload("decode", decode, lambda _: True, varied=True),
+    "hidden": Workload(
         "hidden",
         partial(sample, hidden_states=True),
         lambda contender: contender.ours and _is_default(contender),
         varied=True,
     ),
-    "one_thread": Work("threads", sample, _scales, one_thread=True),
-    "prefill": Work("prefill", prefill, _is_distinct),
-    "batch": Work("batch", batch, _is_default),
-    "early": Work("position", partial(decode_at, PROMPT_TOKENS), _is_our_plain),
-    "late": Work("position", partial(decode_at, LATE_POSITION), _is_our_plain),
-    "pass": Work("pass", pass_over_read, _is_our_plain),
-    "cold_start": Work("cold", cold_start, _is_distinct),
+    "one_thread": Workload("threads", sample, _scales, one_thread=True),
+    "prefill": Workload("prefill", prefill, _is_distinct),
+    "batch": Workload("batch", batch, _is_default),
+    "early": Workload("position", partial(decode_at, PROMPT_TOKENS), _is_our_plain),
+    "late": Workload("position", partial(decode_at, LATE_POSITION), _is_our_plain),
+    "pass": Workload("pass", pass_over_read, _is_our_plain),
+    "cold_start": Workload("cold", cold_start, _is_distinct),
 }

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gptkit.analysis.answers import Answers
+from gptkit.analysis.asked import Asked, Texts, listed, numbered
 from gptkit.analysis.pairs import UTF8, Data, PairColumns, is_path, read_pairs
-from gptkit.analysis.task import Asked, Texts, listed, numbered
 from gptkit.base.errors import GptkitError
 from gptkit.files.textfile import TextPath
 from gptkit.runtime.model import Model

@@ -19,7 +19,6 @@ from gptkit.bundle.layout import (
     MANIFEST,
     TOKENIZER,
     WEIGHTS,
-    Ridge,
 )
 from gptkit.bundle.manifest import damaged, describe_file, is_bundle, read_manifest
 from gptkit.bundle.tokenizer import Tokenizer
@@ -87,11 +86,6 @@ class Bundle:
     def has_twin(self) -> bool:
         """Whether an int8 copy comes with the model, to guess its tokens."""
         return "twin" in self.manifest.tensors
-
-    @property
-    def has_ridge(self) -> bool:
-        """Whether a small regression comes with it too, which guesses for less."""
-        return Ridge.TOKENS in self.manifest.tensors.get("ridge", ())
 
     def index(self, twin: bool = False) -> Index:
         """Where each tensor lies. What the twin lacks, it shares with the model."""

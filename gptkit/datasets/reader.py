@@ -11,9 +11,19 @@ from typing import BinaryIO
 
 from gptkit.base.errors import GptkitError
 from gptkit.base.progress import log
-from gptkit.datasets.formats import delimited, json_rows, lines, parquet, workbook
-from gptkit.datasets.formats.rows import TEXT, Contents, Placeholder, Reading, Row, as_text, plain
-from gptkit.files.lines import Lines
+from gptkit.datasets.formats import delimited, json_rows, parquet, workbook
+from gptkit.datasets.formats.rows import (
+    MAX_ROW_CHARS,
+    TEXT,
+    TOO_LONG,
+    Contents,
+    Placeholder,
+    Reading,
+    Row,
+    as_text,
+    plain,
+)
+from gptkit.files.lines import Lines, without_end
 from gptkit.files.paths import at_home, identity
 from gptkit.files.textfile import TextPath, name_of, not_text, opened, read_text
 
@@ -95,7 +105,17 @@ def _from_text(
         cells = first.translate(dict.fromkeys(map(ord, ',;|"'), "\t")).split("\t")
         if reading.names != (TEXT,) or "\t" in first or TEXT in map(plain, cells):
             return delimited.read(Lines(pieces), reading, wait)
-    return lines.read(Lines(pieces))
+    return _from_lines(Lines(pieces))
+
+
+def _from_lines(lines: Lines) -> Contents:
+    """Plain text, in which each line that is not blank is a row."""
+    texts = ((number, without_end(line)) for number, line in lines if line.strip())
+    rows = (
+        Row(number, {TEXT: line}) if len(line) <= MAX_ROW_CHARS else Row(number, {}, TOO_LONG)
+        for number, line in texts
+    )
+    return Contents([TEXT], rows, ready=lines.ready)
 
 
 def checked(name: str, contents: Contents, reading: Reading) -> Contents:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 
 from gptkit.architecture.block import transformer
 from gptkit.architecture.config import Config
@@ -32,4 +33,18 @@ def write_graph(graph: Graph, config: Config, stored: Index, key: str = "") -> b
     if graph.form is Form.STATIC:  # CoreML finds its compiled copy by this key alone
         onnx.helper.set_model_props(model, {"COREML_CACHE_KEY": key})
     written: bytes = model.SerializeToString()
+    return written
+
+
+def write_rearrange(dtype: DTypeLike) -> bytes:
+    """A graph that moves a cache's slots on a device, where NumPy cannot reach them.
+
+    `arranged` is `cache` with zeros added as `pads` says, and its slots in `order`.
+    """
+    g = Builder("rearrange", {})
+    cache = g.input("cache", dtype, [None] * 5)
+    padded = g.op("Pad", cache, g.input("pads", np.int64, [10]))
+    arranged = g.op("Gather", padded, g.input("order", np.int64, [None]), axis=1)
+    g.output("arranged", arranged, dtype, [None] * 5)
+    written: bytes = g.finish().SerializeToString()
     return written

@@ -13,6 +13,7 @@ from gptkit.architecture.config import Config
 from gptkit.runtime.edits import AddVector, Edit, Patch
 from gptkit.runtime.model import Model
 from gptkit.runtime.prompts import Prompt, text_ids
+from gptkit.runtime.steering import steering_edit
 from gptkit.server import bodies
 from gptkit.server.errors import ApiError
 from gptkit.server.service import Service
@@ -94,8 +95,6 @@ def _patches(config: Config, body: bodies.Edited, tokens: int, count: int) -> li
 
 
 def _steering(model: Model, steer: bodies.Steer) -> AddVector:
-    toward, away = steer.toward, steer.away
-    for text in (toward, away):
+    for text in (steer.toward, steer.away):
         ids_of(model, text, "steer", MAX_PASS_TOKENS)
-    layer = model.config.n_layer // 2 if steer.layer is None else steer.layer
-    return AddVector(layer, steer.strength * model.steering_vector(toward, away, layer))
+    return steering_edit(model, steer.toward, steer.away, steer.layer, steer.strength)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from gptkit import GptkitError, analysis
+from gptkit.analysis.asked import Asked
 from gptkit.analysis.held_out import families
 from gptkit.analysis.stats.jackknife import ratio_margins
-from gptkit.analysis.task import Asked, Work, encode_task
+from gptkit.analysis.task import Work, encode_task
 
 # Eight stories, each as a pair and its mirror.
 STORIES = [(f"{letter}a", f"{letter}b") for letter in "cdefghij"]

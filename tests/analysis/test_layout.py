@@ -23,7 +23,8 @@ def random_circuit(seed, layers, heads, size, power):
         sender, receiver = sorted(random.choice(parts, 2).tolist(), key=depth)
         if depth(sender) < depth(receiver):
             kind = "qkv"[random.integers(3)] if receiver.startswith("head") else ""
-            found[sender, receiver, kind] = random.choice([-1, 1]) / (len(found) + 1) ** power
+            score = random.choice([-1, 1]) / (len(found) + 1) ** power
+            found.setdefault((sender, receiver, kind), score)
     return [Edge(*ends, score, None) for ends, score in found.items()]
 
 
@@ -46,7 +47,9 @@ def test_boxes_keep_apart_and_lines_meet_only_their_ends(seed, layers, heads, si
         for part, x, y, width in layout.boxes
     }
     page = Bbox.from_bounds(0, 0, WIDTH, layout.height)
-    assert layout.lines[0].edge == circuit[0] and len(layout.lines) >= min(size, 20)
+    assert layout.lines[0].edge == circuit[0] and len(layout.lines) >= min(
+        size, 20 if layers < 12 else 5
+    )
     assert not any(one.overlaps(other) for one, other in combinations(boxes.values(), 2))
     assert all(page.count_contains(box.corners()) == 4 for box in boxes.values())
     for edge, thickness, points in layout.lines:

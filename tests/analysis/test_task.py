@@ -8,8 +8,8 @@ import pytest
 
 from gptkit import GptkitError, analysis
 from gptkit.analysis import cost
+from gptkit.analysis.asked import Asked
 from gptkit.analysis.measure import sweeps
-from gptkit.analysis.task import Asked
 from tests.tiny import run
 
 PAIRS = [("a, b", "a, c", " ", "7"), ("de", "fe", "x", "0")]

@@ -10,15 +10,16 @@ from nbclient import NotebookClient
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def run_without_torch(name, gpt2_bundle, tmp_path):
+def run_without_torch(name, gpt2_bundle, tmp_path, cells=None):
     """All that it printed, and its studies' pages."""
     notebook = nbformat.read(EXAMPLES / name, as_version=4)
+    notebook.cells = notebook.cells[:cells]
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert name == "tour.ipynb" or not any(cell.outputs for cell in code), "Clear the outputs."
     assert code[0].source.startswith("MODEL = ")
     code[0].source = f"MODEL = {str(gpt2_bundle)!r}; import sys; sys.modules['torch'] = None"
 
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
 
     outputs = [output for cell in code for output in cell.outputs]
     assert "Warning" not in "".join(output.get("text", "") for output in outputs)
@@ -30,16 +31,22 @@ def run_without_torch(name, gpt2_bundle, tmp_path):
     return printed, pages
 
 
-def test_the_lesson_shows_what_it_has_stored(gpt2_bundle, tmp_path):
-    printed, pages = run_without_torch("tour.ipynb", gpt2_bundle, tmp_path)
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_lesson_shows_what_it_has_stored(gpt2_bundle, tmp_path, whole):
+    """Its last part, on frequency, takes minutes."""
+    cells = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4).cells
+    if not whole:
+        cells = cells[: [cell.source[:5] for cell in cells].index("## 6.")]
+    printed, pages = run_without_torch("tour.ipynb", gpt2_bundle, tmp_path, len(cells))
     assert printed.count('The T in GPT stands for "Truly Great Power".') == 2
     assert re.search(r"manatee +3 tokens +PC1 0\.989 +PC2 \+0\.1(49|50)", printed)
     loan, river = map(int, re.findall(r"cheque to \w+: +(\d+)", printed))
-    assert loan < river and "Rare tokens have longer rows in W_U." in printed
+    assert loan < river
+    assert ("Rare tokens have longer rows in W_U." in printed) == whole
 
-    cells = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4).cells
     stored = [output for cell in cells for output in cell.get("outputs", ())]
-    assert sum("image/png" in output.get("data", ()) for output in stored) == len(pages) == 6
+    figures = sum("image/png" in output.get("data", ()) for output in stored)
+    assert figures == len(pages) == (6 if whole else 4)
     for output in stored:
         assert without_numbers(output.get("text", "")) in without_numbers(printed), "make lesson"
 

@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 from gptkit.architecture import activations
-from gptkit.graphs.rearrange import write_rearrange
 from gptkit.graphs.spec import Form, Graph, always_captured
 from gptkit.graphs.store import graph_bytes
+from gptkit.graphs.write import write_rearrange
 from gptkit.runtime.backends.ort import providers
 from gptkit.runtime.backends.ort.static_pass import CHUNK
 from tests.tiny import FAMILIES

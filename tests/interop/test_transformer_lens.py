@@ -62,8 +62,9 @@ def test_head_patching_gives_the_same_logit_differences(gpt2, tmp_path):
     script = f"""
 import sys, numpy
 sys.path.append({str(ROOT)!r})
-from benchmarks.inside.with_transformer_lens import Jobs
-numpy.save(sys.argv[1], Jobs("openai-community/gpt2", 1).heads({clean}, {corrupted}, {tokens}))
+from benchmarks.inside.with_transformer_lens import TransformerLensJobs
+jobs = TransformerLensJobs("openai-community/gpt2", 1)
+numpy.save(sys.argv[1], jobs.heads({clean}, {corrupted}, {tokens}))
 """
     output_lines(TRANSFORMER_LENS.python(), "-c", script, tmp_path / "theirs.npy")
     ours = analysis.patch(clean, corrupted, gpt2, target="heads", **tokens).patched

@@ -114,7 +114,9 @@ def test_the_bundles_have_what_speculation_needs():
     assert gptkit.load(format_1.FILES / "fp32").bundle.has_twin
     bundles = {name: gptkit.load(format_2.FILES / name).bundle for name in format_2.BUNDLES}
     assert bundles["fp32"].has_twin
-    assert [name for name, bundle in bundles.items() if not bundle.has_ridge] == ["fp16"]
+    assert [name for name, bundle in bundles.items() if "ridge" not in bundle.manifest.tensors] == [
+        "fp16"
+    ]
     assert "h.0.mlp.c_proj.spikes" in bundles["llama-int8"].index()
 
 

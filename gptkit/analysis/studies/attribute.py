@@ -7,13 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gptkit.analysis.answers import Answers
+from gptkit.analysis.asked import Asked, Texts
 from gptkit.analysis.figures.parts import STRONGEST, PartGrid, parts_figure
 from gptkit.analysis.measure.attribution import Shares, direct_shares
 from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.analysis.pairs import UTF8, Data, PairColumns
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
-from gptkit.analysis.task import Asked, Texts, Work, encode_task, spread, spreads
+from gptkit.analysis.task import Work, encode_task, spread, spreads
 from gptkit.base.arrays import Array
 from gptkit.base.defaults import DEFAULT_MODEL
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gptkit.analysis import cost, held_out
 from gptkit.analysis.answers import Answers
+from gptkit.analysis.asked import Asked, Texts
 from gptkit.analysis.measure.edge_scores import Scores, score_edges
 from gptkit.analysis.measure.edges import Edge, EdgeGraph
 from gptkit.analysis.measure.faithfulness import Faithfulness, faithfulness
@@ -16,7 +17,7 @@ from gptkit.analysis.measure.recording import Network
 from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.analysis.pairs import USUAL_COLUMNS, UTF8, Data, PairColumns
 from gptkit.analysis.studies.circuit_result import Circuit, strongest_heads
-from gptkit.analysis.task import Asked, EncodedTask, Texts, Work, encode_task
+from gptkit.analysis.task import EncodedTask, Work, encode_task
 from gptkit.base.arrays import Array
 from gptkit.base.checks import check_int, check_number
 from gptkit.base.defaults import DEFAULT_MODEL

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gptkit.analysis import cost
+from gptkit.analysis.asked import Asked, Texts, numbered
 from gptkit.analysis.figures.features import MOST_TOKENS, features_figure, most_features
 from gptkit.analysis.labels import printable
 from gptkit.analysis.measure.sae import SAE
@@ -17,7 +18,7 @@ from gptkit.analysis.pairs import UTF8, Data
 from gptkit.analysis.prompt import labels_in_text, text_ids
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Table
-from gptkit.analysis.task import Asked, Texts, numbered, spreads
+from gptkit.analysis.task import spreads
 from gptkit.base.arrays import Array
 from gptkit.base.checks import check_int
 from gptkit.base.defaults import DEFAULT_MODEL

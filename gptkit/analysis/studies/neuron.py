@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from gptkit.analysis import cost
+from gptkit.analysis.asked import Texts, listed
 from gptkit.analysis.figures.neuron import Line, clipped, neuron_figure
 from gptkit.analysis.labels import printable, shorten, token_labels
 from gptkit.analysis.measure import units
@@ -22,7 +23,6 @@ from gptkit.analysis.prompt import labels_in_text
 from gptkit.analysis.result import Result
 from gptkit.analysis.spans import text_spans
 from gptkit.analysis.table import Table
-from gptkit.analysis.task import Texts, listed
 from gptkit.base.checks import check_int
 from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.base.errors import GptkitError

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from gptkit.analysis.answers import Answers
+from gptkit.analysis.asked import Asked, Texts, listed
 from gptkit.analysis.measure import sweeps
 from gptkit.analysis.origin import ModelLike, as_model
 from gptkit.analysis.pairs import UTF8, Data, PairColumns
 from gptkit.analysis.studies.sweep import Sweep
-from gptkit.analysis.task import Asked, Texts, Work, encode_task, listed
+from gptkit.analysis.task import Work, encode_task
 from gptkit.base.checks import check_choice
 from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.base.errors import GptkitError

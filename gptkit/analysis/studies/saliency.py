@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gptkit.analysis import cost
+from gptkit.analysis.asked import Asked
 from gptkit.analysis.figures.tokens import saliency_figure
 from gptkit.analysis.labels import shorten
 from gptkit.analysis.measure.integrated_gradients import (
@@ -21,7 +22,7 @@ from gptkit.analysis.pairs import UTF8
 from gptkit.analysis.result import Result
 from gptkit.analysis.spans import text_spans
 from gptkit.analysis.table import Table
-from gptkit.analysis.task import Asked, EncodedTask, Work, encode_task
+from gptkit.analysis.task import EncodedTask, Work, encode_task
 from gptkit.base.arrays import Array
 from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.runtime.gradients import check_tape_size

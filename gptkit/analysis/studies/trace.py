@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from gptkit.analysis import cost
 from gptkit.analysis.answers import Answers
+from gptkit.analysis.asked import Texts, listed, numbered
 from gptkit.analysis.facts import Facts
 from gptkit.analysis.figures.grid import LAYER_AXIS
 from gptkit.analysis.figures.trace import TracePanel, trace_figure
@@ -25,7 +26,7 @@ from gptkit.analysis.origin import ModelLike, Origin, as_model, inputs_of
 from gptkit.analysis.pairs import UTF8, Data
 from gptkit.analysis.result import Result
 from gptkit.analysis.table import Cell, Table
-from gptkit.analysis.task import EncodedTask, Texts, Work, encode_task, listed, numbered
+from gptkit.analysis.task import EncodedTask, Work, encode_task
 from gptkit.base.arrays import Array
 from gptkit.base.checks import check_choice, check_int, check_number
 from gptkit.base.defaults import DEFAULT_MODEL

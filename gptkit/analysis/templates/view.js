@@ -181,7 +181,7 @@ function onHover(view, area, describe) {
 // `choose(index)`. Tab stops once, at `first`. Returns a function that moves the focus to an item.
 function explore(view, area, { name, items, columns, first = 0, describe, choose }) {
   const indexes = new Map(items.map((item, index) => [item, index]));
-  const indexOf = (target) => indexes.get(target) ?? indexes.get(target.parentNode);
+  const indexOf = (target) => (target ? (indexes.get(target) ?? indexOf(target.parentNode)) : undefined);
   let cursor = first;
 
   function setCursor(index) {

@@ -285,7 +285,7 @@ def test_a_number_out_of_range_is_explained_and_changes_nothing(visit, client, l
 
 
 def test_a_link_has_what_the_keyboard_chose_and_back_returns_to_it(visit, client):
-    page = enter(settled(visit(client, address())), "Prompt", "One")
+    page = settled(enter(settled(visit(client, address())), "Prompt", "One"))
     for area in ("Positions by layers", "Tokens. The arrow keys"):
         page.get_by_label(area).press("ArrowLeft")
         page.keyboard.press("Enter")

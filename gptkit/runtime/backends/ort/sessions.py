@@ -50,7 +50,7 @@ class Sessions:
     @cached_property
     def rearranger(self) -> Session:
         """Moves the slots of a cache on a device. The memory of all such caches comes from it."""
-        from gptkit.graphs.rearrange import write_rearrange
+        from gptkit.graphs.write import write_rearrange
 
         return Session(write_rearrange(self.dtype), self.bundle, self.provider, 1)
 

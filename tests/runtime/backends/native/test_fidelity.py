@@ -62,7 +62,7 @@ def test_so_is_every_activation_of_a_text_that_takes_two_passes(odd):
 
 def test_the_models_have_what_they_are_there_for(odd_model):
     assert "h.0.mlp.c_proj.spikes" in odd_model("llama-int8").model.bundle.index()
-    assert odd_model("gpt2-ridge-int4").model.bundle.has_ridge
+    assert "ridge" in odd_model("gpt2-ridge-int4").model.bundle.manifest.tensors
 
 
 def test_a_spike_does_not_drown_its_token(odd_model):

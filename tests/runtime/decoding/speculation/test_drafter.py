@@ -129,6 +129,6 @@ def test_the_ridge_foresees_the_samplers_noise(ruled):
 def test_a_model_loaded_by_name_gets_its_drafter_unless_it_is_left_out(tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("GPTKIT_HOME", str(tmp_path / "home"))
     assert gptkit.load(tiny.checkpoint).bundle.has_twin
-    assert gptkit.load(tiny.checkpoint, precision="int8").bundle.has_ridge
+    assert "ridge" in gptkit.load(tiny.checkpoint, precision="int8").bundle.manifest.tensors
     bare = gptkit.export_model(tiny.checkpoint, tmp_path / "bare", precision="int8", draft=False)
-    assert not gptkit.load(bare).bundle.has_ridge
+    assert "ridge" not in gptkit.load(bare).bundle.manifest.tensors

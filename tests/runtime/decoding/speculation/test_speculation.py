@@ -33,7 +33,11 @@ def pair(request, make_tiny):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(build, "MIN_WEIGHTS_FOR_TWIN", 0)
         made = make_tiny(precision, tie_word_embeddings=tied)
-    assert made.model.bundle.has_twin if precision == "fp32" else made.model.bundle.has_ridge
+    assert (
+        made.model.bundle.has_twin
+        if precision == "fp32"
+        else "ridge" in made.model.bundle.manifest.tensors
+    )
     return [
         gptkit.load(made.bundle, provider=provider, threads=1, speculate=x) for x in (True, False)
     ]
