@@ -39,7 +39,7 @@ def test_the_lesson_shows_what_it_has_stored(gpt2_bundle, tmp_path, whole):
         cells = cells[: [cell.source[:5] for cell in cells].index("## 6.")]
     printed, pages = run_without_torch("tour.ipynb", gpt2_bundle, tmp_path, len(cells))
     assert printed.count('The T in GPT stands for "Truly Great Power".') == 2
-    assert re.search(r"manatee +3 tokens +PC1 0\.989 +PC2 \+0\.1(49|50)", printed)
+    assert re.search(r"manatee +tokens 3 +PC1 0\.989 +PC2 \+0\.1(49|50)", printed)
     loan, river = map(int, re.findall(r"cheque to \w+: +(\d+)", printed))
     assert loan < river
     assert ("Rare tokens have longer rows in W_U." in printed) == whole

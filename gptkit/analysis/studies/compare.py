@@ -80,8 +80,7 @@ class Comparison(Result):
 
     def _draw(self) -> Figure:
         _, _, tokens, kls, *_ = zip(*self.table().rows, strict=True)
-        title = f"{self.title}: mean KL {self.kl:.3g}"
-        return along_text(title, list(map(str, tokens)), np.array(kls), "KL in nats")
+        return along_text(self._heading, list(map(str, tokens)), np.array(kls), "KL in nats")
 
     def _view_data(self) -> dict[str, Any]:
         """A span that holds no token says where an excerpt lies."""
@@ -164,6 +163,7 @@ def compare(
         other_perplexity=theirs,
         n_tokens=totals.count,
         skipped_rows=skipped,
+        _caption=f"mean KL {found.kl:.2g}, same likeliest token {found.top1:.1%}",
         _excerpts=excerpts,
         _tokenizer=first.tokenizer,
         _by_row=isinstance(source, InputTable),
