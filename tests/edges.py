@@ -27,12 +27,13 @@ def encoded(model):
         )
 
 
-SETS = {"answer": [{"y", "e", "s"}, "3..7", "r"], "foil": [["n", "o"], "0..2", '["s", "t"]']}
+# Scores are divided by the mean effect, so the pairs' effects must not cancel in any tiny model.
+SETS = {"answer": [{"y", "e", "s"}, "3..7", '["s", "t"]'], "foil": [["n", "o"], "0..2", "r"]}
 
 
 def encoded_with_sets(model):
     """As `encoded`, with the probability difference of SETS."""
-    sets = [("yes", "no"), ("34567", "012"), ("r", "st")]
+    sets = [("yes", "no"), ("34567", "012"), ("st", "r")]
     for (clean, corrupted, _), tokens in zip(encoded(model), sets, strict=True):
 
         def difference(logits, tokens=tokens):
