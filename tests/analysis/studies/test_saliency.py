@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import gptkit
 from gptkit import GptkitError, analysis
@@ -62,14 +63,21 @@ def test_gpt2_looks_at_the_subject_and_the_scores_add_up(gpt2, gpt2_reference):
 
 
 @pytest.mark.slow
-def test_the_scores_add_up_in_other_real_models(real_family):
+def test_other_real_models_scores_are_the_integral_and_add_up(real_family):
     """In float32, Pythia's never would."""
-    model = gptkit.load(real_family[1])
-    result = analysis.saliency("The king lost", model, answer=" his", foil=" her")
+    name, bundle = real_family
+    model, text = gptkit.load(bundle), "The king lost"
+    result = analysis.saliency(text, model, answer=" his", foil=" her")
     assert result.scores.sum() == pytest.approx(
         result.value - result.baseline, rel=1e-4, abs=1.1e-3
     )
-    assert result.table().rows[0][1] == "␣king"
+
+    reference = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float64)
+    his, her = model.encode(" his her")
+    logits, x, moves = line(reference, model.encode(text), (torch.arange(500) + 0.5) / 500)
+    (gradient,) = torch.autograd.grad((logits[:, his] - logits[:, her]).sum(), x)
+    expected = (gradient.mean(0) * moves).sum(1).numpy()
+    assert np.abs(result.scores - expected).sum() < 0.005 * np.abs(expected).sum()
 
 
 def test_the_default_is_the_likeliest_token_and_a_start_token_scores_nothing(tiny):
