@@ -113,7 +113,8 @@ def qwen(request, tmp_path_factory):
     """Random weights, with GPT-2's vocabulary under Qwen's rules."""
     folder = tmp_path_factory.mktemp("qwen") / "checkpoint"
     ends = {"bos_token_id": 50256, "eos_token_id": 50256}
-    tiny.make_model(family=request.param, vocab_size=50257, **ends).save_pretrained(folder)
+    sizes = {"vocab_size": 50257, "num_hidden_layers": 6}  # one recipe reads the sixth state
+    tiny.make_model(family=request.param, **sizes, **ends).save_pretrained(folder)
     transformers.Qwen2Tokenizer.from_pretrained(DEFAULT_MODEL).save_pretrained(folder)
     return folder, gptkit.export_model(folder, folder.with_name("bundle"))
 

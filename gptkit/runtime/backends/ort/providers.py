@@ -13,11 +13,13 @@ from gptkit.graphs.spec import Form, plain_form
 from gptkit.runtime.backends.ort.coreml import compiled_copy
 
 ORT_VERSION: str = ort.__version__
+ORT_RELEASE = tuple(map(int, ORT_VERSION.split(".")[:2]))
 
 _SUFFIX = "ExecutionProvider"
 _REPLACE = "pip uninstall -y onnxruntime && pip install"
 _FOR_CUDA = '"onnxruntime-gpu[cuda,cudnn]"'  # without the extras, CUDA's libraries are missing
 _OLDEST_FOR_COREML = (1, 29)  # before it, weights in a file of their own can crash the process
+_OLDEST_FOR_SLIDING = (1, 24)  # before it, the fused attention's window is one token too wide
 _ATTENTION_KERNELS = 1 | 2 | 16  # flash, efficient, plain: cuDNN's would plan anew for each length
 
 Options = dict[str, str]
@@ -50,8 +52,12 @@ class Provider:
                 f"The {self.name} provider runs {' and '.join(self.forms)}, not "
                 f"{bundle.precision}. Choose one of those, or the cpu provider."
             )
-        form = self.forms[bundle.precision]
-        return plain_form(bundle.config) if form is Form.FUSED else form
+        form, config = self.forms[bundle.precision], bundle.config
+        if form is not Form.FUSED:
+            return form
+        if ORT_RELEASE < _OLDEST_FOR_SLIDING and any(map(config.window, range(config.n_layer))):
+            return Form.PORTABLE
+        return plain_form(config)
 
 
 def table() -> dict[str, Provider]:
@@ -95,9 +101,9 @@ def _prepare_cuda(threads: int) -> Options:
 
 
 def _prepare_coreml(threads: int) -> Options:
-    if tuple(map(int, ort.__version__.split(".")[:2])) < _OLDEST_FOR_COREML:
+    if ORT_RELEASE < _OLDEST_FOR_COREML:
         raise GptkitError(
-            f"CoreML needs ONNX Runtime 1.29, and this is {ort.__version__}. Upgrade it on macOS "
+            f"CoreML needs ONNX Runtime 1.29, and this is {ORT_VERSION}. Upgrade it on macOS "
             "14 or later with Apple silicon, and on other Macs use the cpu provider."
         )
     return {

@@ -13,12 +13,12 @@ from gptkit.graphs.spec import Form, Graph
 from gptkit.graphs.store import graph_bytes
 from gptkit.runtime import after_fork
 from gptkit.runtime.backends.ort import huge_pages
-from gptkit.runtime.backends.ort.providers import Provider
+from gptkit.runtime.backends.ort.providers import ORT_RELEASE, Provider
 
 _FATAL_ONLY = 4  # its errors reach us as exceptions, and need not be logged too
 # Threads that sleep between steps are slow to wake, and ones that spin on starve other sessions.
 # Older releases are not known to take a limit.
-_LIMITS_SPIN = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 32)
+_LIMITS_SPIN = ORT_RELEASE >= (1, 32)
 _NO_SPINNING = {"force_spinning_stop": 1}
 _SPINNING = {"intra_op.spin_duration_us": 1500} if _LIMITS_SPIN else _NO_SPINNING
 _RUNS_BEFORE_HUGE_PAGES = 256

@@ -35,7 +35,7 @@ def conversions(monkeypatch, tmp_path):
     monkeypatch.setenv("GPTKIT_HOME", str(tmp_path))
     monkeypatch.setattr(providers, "_built", lambda: {"coreml": COREML})
     monkeypatch.setattr(ort, "InferenceSession", Session)
-    monkeypatch.setattr(ort, "__version__", "1.32.0")
+    monkeypatch.setattr(providers, "ORT_RELEASE", (1, 32))
     return converted
 
 
@@ -76,7 +76,7 @@ def test_one_graph_over_other_weights_is_converted_apart(tiny, make_tiny):
 
 
 def test_a_version_that_would_crash_is_refused(tiny, conversions, monkeypatch):
-    monkeypatch.setattr(ort, "__version__", "1.23.2")
+    monkeypatch.setattr(providers, "ORT_RELEASE", (1, 23))
     with pytest.raises(GptkitError, match=r"needs ONNX Runtime 1\.29"):
         gptkit.load(tiny.bundle, provider="coreml")
     assert not conversions
