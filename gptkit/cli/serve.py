@@ -98,7 +98,7 @@ def command(
     from gptkit.loading import load
 
     try:
-        from gptkit.server import listen
+        from gptkit.server import heap, listen
     except ModuleNotFoundError:
         raise missing_extra("serve", "Serving") from None
 
@@ -114,6 +114,7 @@ def command(
         share_prefixes=share_prefixes,
     )
     listen.bind(host, port).close()  # refuse a port that is taken before any download
+    heap.share_between_threads()
     loaded = load(
         model, precision=precision, provider=provider, threads=threads, prefix_cache=prefix_cache
     )

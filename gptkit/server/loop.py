@@ -16,6 +16,7 @@ from gptkit.base.progress import log
 from gptkit.runtime.decoding.mask_thread import MaskThread
 from gptkit.runtime.decoding.scheduler import Scheduler
 from gptkit.runtime.decoding.sequence import Sequence
+from gptkit.server import heap
 from gptkit.server.metrics import Metrics
 from gptkit.server.places import Places
 
@@ -124,6 +125,8 @@ class Loop:
         """Wait for one, and carry it out. False if it is to stop."""
         if not self._scheduler.busy:
             self._scheduler = self._new_scheduler()  # which gives the old one's memory back
+            if self._inbox.empty():
+                heap.release_free_pages()
         if order := self._inbox.get():
             order()
         return order is not None
