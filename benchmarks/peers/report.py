@@ -5,6 +5,7 @@ from benchmarks.markdown import table
 from benchmarks.peers.contenders import CONTENDERS
 from benchmarks.peers.results import Results
 from benchmarks.peers.targets import Goal, check_targets
+from gptkit.base.defaults import DEFAULT_MODEL
 from gptkit.bench.spread import Spread
 
 _MAIN_COLUMNS = {
@@ -34,7 +35,7 @@ def render_report(results: Results) -> str:
         "Decoding in detail": _figures(results, _DECODE_COLUMNS),
         "Threads and memory bandwidth": _limits(results),
         "Export": _figures(results, _EXPORT_COLUMNS),
-        "Targets": _targets(check_targets(results)),
+        "Targets": _targets(check_targets(results)) if results.model == DEFAULT_MODEL else "",
     }
     parts = [
         f"# {results.model}",
