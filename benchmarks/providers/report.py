@@ -36,7 +36,7 @@ def paragraphs(everyone: list[Series], shapes: list[Shape], new_tokens: int) -> 
 
 def draw(ran: list[Series], sweeps: dict[str, list[Shape]], title: str) -> Figure:
     chart = Figure(figsize=(9, 6), layout="constrained")
-    chart.suptitle(title, size=11, parse_math=False)
+    chart.suptitle(title, size=11, parse_math=False, wrap=True)
     grid = chart.subplots(len(_FIGURES), len(sweeps), sharex="col", sharey="row")
     for row, (figure, name) in zip(grid, _FIGURES.items(), strict=True):
         row[0].set_ylabel(f"{name}, tokens a second")
