@@ -7,11 +7,12 @@ from benchmarks.peers.chart import draw_chart
 from benchmarks.peers.report import render_report
 from benchmarks.peers.results import Results
 from benchmarks.script import Names
+from gptkit.base.defaults import DEFAULT_MODEL
 
 
 @pytest.fixture
 def results():
-    results = Results("some/model", 2, "a machine", {})
+    results = Results(DEFAULT_MODEL, 2, "a machine", {})
     results.samples = {
         "sampled": {
             "llama-f32": [50, 50, 50],
@@ -44,6 +45,13 @@ def test_what_was_not_measured_gets_no_verdict(results):
     report = render_report(results)
     assert "int4" not in report
     assert "This run left out" in report
+
+
+def test_another_model_is_not_held_to_gpt2s_targets(results):
+    results.model = "some/model"
+    report = render_report(results)
+    assert "gptkit int8" in report
+    assert "Verdict" not in report
 
 
 def test_a_busy_machine_is_reported(results):
