@@ -26,6 +26,11 @@ def address(prompt="Hello", **fields):
     return "#" + urlencode({"prompt": prompt, "length": NEW} | fields)
 
 
+def link(page):
+    """`page.url` is only a copy, which lags behind the history calls of the page."""
+    return page.evaluate("location.href")
+
+
 def settled(page):
     page.locator("main:visible").wait_for()
     page.locator(".waiting").first.wait_for(state="detached")
@@ -145,7 +150,7 @@ def test_changes_stand_beside_the_plain_text_and_travel_in_the_address(visit, cl
 
     page.locator("#lens [name=Show]").select_option("entropy")
     page.locator("#changed .chip").nth(7).click()
-    assert seen(settled(visit(client, page.url.removeprefix(f"{client.url}/"), **DESK))) == seen(
+    assert seen(settled(visit(client, link(page).removeprefix(f"{client.url}/"), **DESK))) == seen(
         page
     )
 
@@ -275,13 +280,13 @@ def test_a_paused_server_is_reported_and_its_answers_still_arrive(visit, client,
 )
 def test_a_number_out_of_range_is_explained_and_changes_nothing(visit, client, label, text, words):
     page = settled(visit(client, address(temperature=1, toward="a", away="b"), **DESK))
-    before, field = page.url, page.get_by_label(label)
+    before, field = link(page), page.get_by_label(label)
     field.select_text()
     page.keyboard.type(text)
     assert page.locator(".note:visible").inner_text() == f"{label} takes {words}"
-    assert (page.url, field.input_value()) == (before, text)
+    assert (link(page), field.input_value()) == (before, text)
     field.fill("2")
-    assert page.locator(".note:visible").count() == 0 and page.url != before
+    assert page.locator(".note:visible").count() == 0 and link(page) != before
 
 
 def test_a_link_has_what_the_keyboard_chose_and_back_returns_to_it(visit, client):
@@ -289,12 +294,12 @@ def test_a_link_has_what_the_keyboard_chose_and_back_returns_to_it(visit, client
     for area in ("Positions by layers", "Tokens. The arrow keys"):
         page.get_by_label(area).press("ArrowLeft")
         page.keyboard.press("Enter")
-    assert "lens=0,2" in page.url and re.search(r"attention=\d+,\d+,2", page.url)
+    assert "lens=0,2" in link(page) and re.search(r"attention=\d+,\d+,2", link(page))
     enter(page, "Prompt", "Shared")
     page.get_by_text("Copy link").click()
-    shared = page.url
+    shared = link(page)
     enter(page, "Prompt", "Later").go_back()
-    assert (page.url, rows(settled(page))) == (shared, "Shared")
+    assert (link(page), rows(settled(page))) == (shared, "Shared")
 
 
 def test_the_lens_follows_the_same_token_under_steering_or_the_one_typed(visit, client, tiny):
@@ -364,7 +369,7 @@ def test_it_asks_for_the_key_and_keeps_it_out_of_addresses(visit, model):
         page.get_by_label("API key").fill("s3cret")
         page.keyboard.press("Enter")
         assert rows(settled(page)) == "Hi" and ids(page)
-        assert not any("s3cret" in url for url in (page.url, *asked))
+        assert not any("s3cret" in url for url in (link(page), *asked))
 
 
 def test_int8_has_all_but_the_lens_and_says_so(visit, int8):
