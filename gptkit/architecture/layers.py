@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from gptkit.architecture.rotary import Rotary
 
+_MOST_WEIGHTS_TO_COPY = 200_000_000
+
 
 class Norm(NamedTuple):
     width: int
@@ -121,6 +123,11 @@ class Architecture:
     @property
     def weight_count(self) -> int:
         return sum(map(math.prod, self.weight_shapes().values()))
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a spare copy of the weights costs more in memory than it gains in speed."""
+        return self.weight_count > _MOST_WEIGHTS_TO_COPY
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """Every tensor. Linear layers are [inputs, outputs]."""

@@ -27,7 +27,6 @@ from gptkit.runtime.scoring.comparison import compare_on_texts
 # A smaller model sits in the CPU's caches, where a twin is hardly faster than the model itself.
 MIN_WEIGHTS_FOR_TWIN = 20_000_000
 
-_MOST_WEIGHTS_TO_PACK = 200_000_000
 _CHECK_SAMPLES = (16, 33)  # count and length, drawn apart from those for calibration
 _RIDGE_TOP_K = 100
 _EXPECTED_KL = {"fp16": 0.001, "int8": 0.01, "int4": 0.15}
@@ -74,7 +73,7 @@ def _write_rounded(
     config, weights, recipe = checkpoint.config, checkpoint.weights, _RECIPES.get(precision)
     build_bundle(checkpoint, writer.scratch, "fp32", draft=False)
     # Packed, the weights sample a third faster, and take their size again in memory.
-    briefly = not recipe or config.weight_count > _MOST_WEIGHTS_TO_PACK
+    briefly = not recipe or config.is_large
     exact = on_cpu(Bundle(writer.scratch), usable_cores(), briefly)
     check = _draw(exact, _CHECK_SAMPLES, seed=1).ids
     text = _draw(exact, recipe.samples, seed=0) if recipe else None

@@ -95,8 +95,7 @@ def verify_bundle(folder: Path, checkpoint: Checkpoint) -> Verification:
     log.info("Comparing the bundle with transformers.")
     bundle = Bundle(folder)
     length = min(_TOKENS, bundle.config.n_positions)
-    cpu = providers.find("cpu")
-    [ids] = sample_windows(OrtBackend(bundle, cpu, usable_cores()), 1, length, seed=0).tolist()
+    [ids] = sample_windows(_backend(bundle, providers.find("cpu")), 1, length, seed=0).tolist()
     name, expected = _run_reference(checkpoint, ids, "float32")
     distances = partial(_distances, expected, bundle.tokenizer.size)
 
@@ -138,12 +137,17 @@ def graphs_of(bundle: Bundle) -> list[str]:
 def run_graph(bundle: Bundle, graph: str, ids: list[int], threads: int | None = None) -> Results:
     """What one graph gives, with the last few tokens fed through its cache."""
     cpu = dataclasses.replace(providers.find("cpu"), forms={bundle.precision: GRAPHS[graph]})
-    backend = OrtBackend(bundle, cpu, threads or usable_cores())
+    backend = _backend(bundle, cpu, threads)
     split = max(len(ids) - _DECODED, 1)
     pieces = [ids[:split], *([token] for token in ids[split:])]
     run = _run_standard if graph == "model" else partial(_run_own, probe=graph == "probe")
     logits, states = zip(*run(backend, pieces), strict=True)
     return np.concatenate(logits), np.concatenate(states, axis=1)
+
+
+def _backend(bundle: Bundle, cpu: providers.Provider, threads: int | None = None) -> OrtBackend:
+    """A large model is read from its mapped file: packed, a graph may take twice its size."""
+    return OrtBackend(bundle, cpu, threads or usable_cores(), pack=not bundle.config.is_large)
 
 
 def _run_own(backend: OrtBackend, pieces: list[list[int]], probe: bool) -> Iterator[Results]:

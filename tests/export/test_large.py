@@ -1,7 +1,10 @@
 """Sizes at which an exporter's habits show."""
 
+import re
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +22,23 @@ import sys, gptkit
 gptkit.export_model(sys.argv[1], sys.argv[2], draft=sys.argv[3] == "draft")
 print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
 """
+RUN_EACH_GRAPH = """
+import sys, pathlib, gptkit.bundle, gptkit.export.verify as verify
+bundle = gptkit.bundle.Bundle(pathlib.Path(sys.argv[1]))
+for graph in verify.graphs_of(bundle):
+    verify.run_graph(bundle, graph, list(range(16)))
+"""
+
+
+def peak_unmapped_bytes(*command):
+    """Mapped files are left out, since the system takes their pages back when it needs them."""
+    process, kilobytes = subprocess.Popen(command), []
+    while process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        kilobytes += re.findall(r"RssAnon:\s*(\d+)", status)
+        time.sleep(0.05)
+    assert process.returncode == 0
+    return 1024 * max(map(int, kilobytes))
 
 
 def export_peak_bytes(source, output, draft):
@@ -43,6 +63,7 @@ def test_a_model_over_protobufs_two_gigabytes_exports_and_runs(tmp_path):
         logits, states = run_graph(bundle, graph, ids)
         assert tiny.relative_error(logits, expected_logits) < 1e-4
         assert tiny.relative_error(states, expected_states) < 1e-4
+    assert peak_unmapped_bytes(sys.executable, "-c", RUN_EACH_GRAPH, bundle.folder) < size / 2
     done = gptkit.load(bundle.folder).generate(ids, max_new_tokens=1, ignore_eos=True)
     assert done.token_ids == [expected_logits[-1].argmax()]
 

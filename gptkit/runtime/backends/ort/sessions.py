@@ -15,7 +15,6 @@ from gptkit.runtime.backends.ort.session import Session
 
 # How many graphs with taps stay open: few, if each holds its own copy of the weights.
 _MOST_TAPPED, _MOST_TAPPED_COPIES = 12, 2
-_MOST_WEIGHTS_TO_PACK_TWICE = 200_000_000
 
 
 class Sessions:
@@ -58,8 +57,7 @@ class Sessions:
         # A tapped graph reads the mapped file, so that it adds no second copy of the weights, and
         # so does a large model's graph for trees.
         for_trees = self.form is Form.FUSED and graph.form is Form.PORTABLE
-        large = self.config.weight_count > _MOST_WEIGHTS_TO_PACK_TWICE
-        mapped = bool(graph.tapped) or (for_trees and large)
+        mapped = bool(graph.tapped) or (for_trees and self.config.is_large)
         # Unpacked, though, int4 gets another kernel, with other results.
         pack = self.bundle.precision == "int4" or (self._pack and not mapped)
         if graph.tapped:
