@@ -4,7 +4,7 @@
 // row's result cannot depend on the others.
 #pragma once
 
-enum { DISTANCE = 512 }; // bytes by which the fetching of each plane runs ahead
+enum { DISTANCE = 768 }; // bytes by which the fetching of each plane runs ahead
 
 // The matrix is [planes][tiles][lines / planes][line], with `per_line` inputs in a line.
 INLINE Tile tile_of(const Instruction *in, int number, int per_line) {
